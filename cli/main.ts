@@ -3,12 +3,18 @@ import packageJson from '../package.json' with { type: 'json' }
 import { messageOf } from '../protocol/errors.ts'
 import { CatnapError } from '../sdk/index.ts'
 import { addDoctorCommand } from './commands/doctor.ts'
-import { addExecCommand, EXEC_FAILED_STATUS } from './commands/exec.ts'
+import { addExecCommands } from './commands/exec.ts'
 import { addFileCommands } from './commands/files.ts'
+import { addGrantCommands } from './commands/grants.ts'
 import { addManagementCommands } from './commands/management.ts'
+import { addProcessCommands } from './commands/processes.ts'
 import { addSandboxCommands } from './commands/sandbox.ts'
+import { addServiceCommands } from './commands/services.ts'
 import { addUpCommand } from './commands/up.ts'
+import { addCopyCommand } from './copy/command.ts'
 import { addDemoCommand } from './demo/command.ts'
+import { FAILED_STATUS } from './foreground.ts'
+import { isLeaving, leave } from './leaving.ts'
 import { printable } from './output.ts'
 
 const ownArguments = process.argv.slice(2, process.argv.includes('--') ? process.argv.indexOf('--') : undefined)
@@ -26,8 +32,12 @@ addDoctorCommand(program)
 addDemoCommand(program)
 const sandbox = program.command('sandbox').description('create, use and delete sandboxes')
 addSandboxCommands(sandbox)
-addExecCommand(sandbox)
+addExecCommands(sandbox)
+addProcessCommands(sandbox)
+addServiceCommands(sandbox)
 addFileCommands(sandbox)
+addCopyCommand(sandbox)
+addGrantCommands(sandbox)
 addManagementCommands(program)
 
 function report(error: unknown): void {
@@ -35,24 +45,18 @@ function report(error: unknown): void {
   const message = isUsage ? error.message.replace(/^error: /, '').replaceAll('\n', ' ') : messageOf(error)
   const { code, requestId } =
     error instanceof CatnapError ? error : { code: isUsage ? 'usage' : 'failed', requestId: undefined }
-  const text = error instanceof CatnapError ? printable(message) : message
+  const text = error instanceof CatnapError ? printable(message) : message.split('\n').map(printable).join('\n')
   console.error(wantsJson ? JSON.stringify({ error: { code, message, requestId } }) : `catnap: ${text}`)
 }
 
 // A reader such as `head` may close the pipe once it has seen enough.
-process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? 141 : 1))
+process.stdout.on('error', (error: NodeJS.ErrnoException) => void leave(error.code === 'EPIPE' ? 141 : 1))
 
 try {
   await program.parseAsync()
 } catch (error) {
   const printedHelp = error instanceof CommanderError && /^commander\.(help|version)/.test(error.code)
-  if (!printedHelp) report(error)
-  const isExec = ownArguments[0] === 'sandbox' && ownArguments[1] === 'exec'
-  process.exitCode = printedHelp
-    ? error.exitCode
-    : isExec
-      ? EXEC_FAILED_STATUS
-      : error instanceof CommanderError
-        ? 2
-        : 1
+  if (!printedHelp && !isLeaving) report(error)
+  const isExec = ownArguments[0] === 'sandbox' && ['exec', 'run', 'connect'].includes(ownArguments[1] ?? '')
+  process.exitCode = printedHelp ? error.exitCode : isExec ? FAILED_STATUS : error instanceof CommanderError ? 2 : 1
 }

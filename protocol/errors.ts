@@ -13,14 +13,21 @@ export const ERRORS = {
   permission_denied: { status: 403 },
   not_found: { status: 404 },
   file_not_found: { status: 404 },
+  process_not_found: { status: 404 },
+  service_not_found: { status: 404 },
+  upload_not_found: { status: 404 },
+  lease_not_found: { status: 404 },
   name_taken: { status: 409 },
   wrong_state: { status: 409 },
   idempotency_conflict: { status: 409 },
   incompatible_snapshot: { status: 409 },
   file_conflict: { status: 409 },
   disk_full: { status: 409 },
+  input_closed: { status: 409 },
+  service_not_ready: { status: 409 },
   stale_epoch: { status: 409 },
   result_expired: { status: 410 },
+  old_generation: { status: 410 },
   too_large: { status: 413 },
   range_not_satisfiable: { status: 416 },
   quota_exceeded: { status: 429, retryAfterSeconds: 60 },
@@ -55,6 +62,12 @@ export class ApiError extends Error {
 
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is ApiError {
   return error instanceof ApiError && codes.includes(error.code)
+}
+
+export function oldGeneration(asked: number, current: number): ApiError {
+  if (asked > current) return new ApiError('invalid_request', `The sandbox has only reached generation ${current}.`)
+  const message = `The sandbox lost the processes of generation ${asked}, and is now in generation ${current}.`
+  return new ApiError('old_generation', `${message} Its "recovery" says why.`)
 }
 
 export function messageOf(error: unknown): string {

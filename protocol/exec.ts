@@ -10,28 +10,39 @@ const Argv = z
   .refine((argv) => Boolean(argv[0]), 'must start with the name of a program')
   .refine((argv) => byteLength(argv.join()) <= LIMITS.commandBytes, `must be at most ${LIMITS.commandBytes} bytes`)
 
+export const Cmd = z.union([Argument.min(1, 'must not be empty'), Argv], {
+  error: 'must be a string for bash, or an array of strings',
+})
+export type Cmd = z.infer<typeof Cmd>
+
+export const InputText = z
+  .string()
+  .refine((text) => byteLength(text) <= LIMITS.stdinBytes, `must be at most ${LIMITS.stdinBytes} bytes; use a file`)
+
+export const Seconds = z.number().positive().max(LIMITS.timeoutSeconds)
+
 export const Exec = z
   .strictObject({
-    cmd: z.union([Argument.min(1, 'must not be empty'), Argv], {
-      error: 'must be a string for bash, or an array of strings',
-    }),
+    cmd: Cmd,
     cwd: Path.optional(),
     env: Env.optional(),
     user: UserName.optional(),
-    stdin: z
-      .string()
-      .refine((text) => byteLength(text) <= LIMITS.stdinBytes, `must be at most ${LIMITS.stdinBytes} bytes; use a file`)
-      .optional(),
-    timeoutSeconds: z.number().positive().max(LIMITS.timeoutSeconds).optional(),
+    stdin: InputText.optional(),
+    timeoutSeconds: Seconds.optional(),
   })
   .meta({ id: 'Exec' })
 export type Exec = z.infer<typeof Exec>
 
+export const Exit = z.object({
+  exitCode: z.int().nullable(),
+  signal: z.string().nullable().meta({ example: 'SIGKILL' }),
+  reason: z.enum(['exited', 'signaled', 'timeout', 'oom', 'interrupted']),
+})
+export type Exit = z.infer<typeof Exit>
+
 export const ExecResult = z
   .object({
-    exitCode: z.int().nullable(),
-    signal: z.string().nullable().meta({ example: 'SIGKILL' }),
-    reason: z.enum(['exited', 'signaled', 'timeout', 'oom', 'interrupted']),
+    ...Exit.shape,
     stdout: z.string(),
     stderr: z.string(),
     truncated: z.boolean(),

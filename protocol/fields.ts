@@ -19,6 +19,14 @@ export function integer({ min, max }: { min: number; max: number }): z.ZodInt {
   return z.int({ error, abort: true }).min(min, { error, abort: true }).max(max, { error, abort: true })
 }
 
+/** A whole number in a query. */
+export function queryInteger(range: { min: number; max: number }): z.ZodType<number, string> {
+  return z.string().regex(/^\d+$/, 'must be a whole number').transform(Number).pipe(integer(range))
+}
+
+export const ANY_COUNT = { min: 0, max: Number.MAX_SAFE_INTEGER }
+export const Flag = z.stringbool().default(false)
+
 export const Time = z.iso.datetime().meta({ example: '2026-01-31T09:30:00.000Z' })
 
 export const Name = z
@@ -81,6 +89,10 @@ export interface Page<Item> {
 
 export function pageOf<Item extends z.ZodType>(item: Item): z.ZodType<Page<z.infer<Item>>> {
   return z.object({ items: z.array(item), nextCursor: z.string().nullable() })
+}
+
+export function listOf<Item extends z.ZodType>(item: Item): z.ZodObject<{ items: z.ZodArray<Item> }> {
+  return z.object({ items: z.array(item) })
 }
 
 export const Empty = z.strictObject({})

@@ -1,10 +1,57 @@
 import { z } from 'zod'
-import { Path, Time, UserName } from './fields.ts'
+import { ANY_COUNT, Flag, integer, listOf, Path, queryInteger, systemText, Time, UserName } from './fields.ts'
+import { LIMITS } from './limits.ts'
 
 export const FileQuery = z.strictObject({ path: Path, user: UserName.default('user') })
 export type FileQuery = z.infer<typeof FileQuery>
 
-export const RemoveQuery = FileQuery.extend({ recursive: z.stringbool().default(false) })
+const OctalMode = z
+  .string()
+  .regex(/^0?[0-7]{3,4}$/, 'must be octal digits, such as "755"')
+  .transform((digits) => Number.parseInt(digits, 8))
+
+const Mode = z.union([OctalMode, integer({ min: 0, max: 0o7777 })], {
+  error: 'must be octal digits in a string, such as "755", or the number that they stand for, such as 493',
+})
+
+const Pattern = systemText(LIMITS.patternBytes).min(1, 'must not be empty')
+export const Patterns = z.array(Pattern).max(LIMITS.patternCount).default([])
+
+export const RemoveQuery = FileQuery.extend({ recursive: Flag })
+export const WriteQuery = FileQuery.extend({ mode: OctalMode.optional() })
+export const StatQuery = FileQuery.extend({ follow: Flag })
+export const PackQuery = FileQuery.extend({ exclude: Patterns })
+
+export const MakeFolder = FileQuery.extend({ mode: Mode.optional() }).meta({ id: 'MakeFolder' })
+export const ChangeMode = FileQuery.extend({ mode: Mode, recursive: z.boolean().default(false) }).meta({
+  id: 'ChangeMode',
+})
+export const Move = z
+  .strictObject({ from: Path, to: Path, overwrite: z.boolean().default(false), user: FileQuery.shape.user })
+  .meta({ id: 'Move' })
+
+export const GlobQuery = PackQuery.extend({
+  path: Path.default('.'),
+  pattern: Pattern,
+  limit: queryInteger(LIMITS.foundItems).default(10_000),
+})
+export const SearchQuery = GlobQuery.extend({
+  regex: Flag,
+  ignoreCase: Flag,
+  include: Patterns,
+  limit: queryInteger(LIMITS.foundItems).default(1000),
+})
+
+export const Cursor = z.string().regex(/^[a-z0-9]{1,32}\.\d{1,15}$/, 'must be the cursor of an earlier event')
+export const WatchQuery = PackQuery.extend({ recursive: z.stringbool().default(true), cursor: Cursor.optional() })
+
+export const BeginUpload = MakeFolder.extend({
+  tar: z.boolean().default(false).meta({ description: 'It is an archive, to be unpacked in the folder at path.' }),
+}).meta({ id: 'BeginUpload' })
+export const PartQuery = z.strictObject({ offset: queryInteger(ANY_COUNT) })
+export const CompleteUpload = z.strictObject({ size: integer(ANY_COUNT) }).meta({ id: 'CompleteUpload' })
+export const Upload = z.object({ id: z.string(), receivedBytes: z.int() }).meta({ id: 'Upload' })
+export type Upload = z.infer<typeof Upload>
 
 export const FileType = z.enum(['file', 'directory', 'symlink', 'other'])
 
@@ -19,7 +66,42 @@ export const DirEntry = z
   .meta({ id: 'DirEntry' })
 export type DirEntry = z.infer<typeof DirEntry>
 
-export const Dir = z.object({ items: z.array(DirEntry) })
+export const Dir = listOf(DirEntry)
+
+export const FileStatus = z
+  .object({ ...DirEntry.shape, path: z.string(), uid: z.int(), gid: z.int(), linkTarget: z.string().nullable() })
+  .meta({ id: 'FileStatus' })
+export type FileStatus = z.infer<typeof FileStatus>
+
+export const Omissions = z.object({
+  truncated: z.boolean().meta({ description: 'The limit, or 55 seconds, came before the end.' }),
+  skipped: z.int().nonnegative().meta({ description: 'Files and folders that could not be read.' }),
+})
+export type Found<Item> = { items: Item[] } & z.infer<typeof Omissions>
+
+export const Globbed = Dir.extend(Omissions.shape)
+
+export const Match = z
+  .object({ path: z.string(), line: z.int(), column: z.int(), text: z.string() })
+  .meta({ id: 'Match' })
+export type Match = z.infer<typeof Match>
+export const Matches = listOf(Match).extend(Omissions.shape)
+
+export const WatchLine = z
+  .discriminatedUnion('type', [
+    z.object({ type: z.literal('watching'), cursor: z.string() }),
+    z.object({ type: z.literal('overflow'), cursor: z.string() }),
+    z.object({
+      type: z.literal('file'),
+      change: z.enum(['created', 'changed', 'removed']),
+      path: z.string(),
+      isDirectory: z.boolean(),
+      cursor: z.string(),
+    }),
+    z.object({ type: z.literal('end') }),
+  ])
+  .meta({ id: 'WatchLine' })
+export type WatchLine = z.infer<typeof WatchLine>
 
 export interface ByteRange {
   first: number | null

@@ -1,32 +1,84 @@
-// The calls from hostd to the guest agent, which guest/agent/calls.go mirrors. A guest is hostile, so
-// every reply has a schema with bounds.
-import { z } from 'zod'
-import { type ByteRange, FileType } from './files.ts'
-import { LIMITS } from './limits.ts'
+// The calls to the guest agent, which guest/agent/calls.go mirrors.
+import type { ByteRange } from './files.ts'
+import type { Window } from './processes.ts'
 
+/** With neither a script nor an argv, it is a shell. */
 export interface GuestCommand {
-  id: string
+  id?: string
   script?: string
   argv?: string[]
   cwd?: string
-  env: Record<string, string>
+  env?: Record<string, string>
   user: string
-  sudo: boolean
+  sudo?: boolean
   timeoutMs?: number
+  pty?: Window
+  keepAwake?: boolean
+  openInput?: boolean
 }
 
 export interface GuestTarget {
   path: string
   user: string
-  sudo: boolean
+  sudo?: boolean
 }
 
-export type GuestRequest =
-  | { op: 'ping' | 'sync' }
-  | { op: 'exec'; command: GuestCommand }
-  | { op: 'read'; target: GuestTarget; range: ByteRange | null }
-  | { op: 'write' | 'list'; target: GuestTarget }
+/** All the services that should run. The highest `version` wins. */
+export interface GuestPlan {
+  version: number
+  env: Record<string, string>
+  sudo: boolean
+  services: { name: string; command: GuestCommand; port: number; restart: string }[]
+}
+
+/** A call with one answer. Repeats with the same `once` join the first. */
+export type GuestCall = { once?: string } & (
+  | { op: 'exec' | 'start'; command: GuestCommand & { id: string } }
+  | { op: 'listProcesses' }
+  | { op: 'getProcess' | 'removeProcess' | 'getUpload' | 'abortUpload'; id: string }
+  | { op: 'wait'; id: string; timeoutMs?: number }
+  | { op: 'input'; id: string; input: { writer: string; offset: number; eof: boolean } }
+  | { op: 'resize'; id: string; window: Window }
+  | { op: 'signal'; id: string; signal: number; tree: boolean }
+  | { op: 'listServices'; plan?: GuestPlan }
+  | { op: 'getService' | 'restartService' | 'awaitService'; id: string; plan?: GuestPlan; timeoutMs?: number }
+  | { op: 'stat'; target: GuestTarget; follow: boolean }
+  | { op: 'mkdir'; target: GuestTarget; mode?: number }
+  | { op: 'move'; target: GuestTarget; to: string; overwrite: boolean }
+  | { op: 'chmod'; target: GuestTarget; newMode: number; recursive: boolean }
   | { op: 'remove'; target: GuestTarget; recursive: boolean }
+  | { op: 'beginUpload'; id: string; target: GuestTarget; mode?: number; tar: boolean }
+  | { op: 'completeUpload'; id: string; size: number }
+)
+
+export interface GuestQuery {
+  pattern: string
+  regex?: boolean
+  ignoreCase?: boolean
+  include?: string[]
+  exclude: string[]
+  limit: number
+}
+
+/** A call whose answer may be of any size. */
+export type GuestDownload = { target: GuestTarget } & (
+  | { op: 'read'; range: ByteRange | null }
+  | { op: 'list' }
+  | { op: 'glob' | 'search'; query: GuestQuery }
+  | { op: 'pack'; exclude: string[] }
+)
+
+/** A call whose body may be of any size. */
+export type GuestUpload =
+  { op: 'write' | 'unpack'; target: GuestTarget; mode?: number } | { op: 'putPart'; id: string; offset: number }
+
+export type GuestRequest =
+  | GuestCall
+  | GuestDownload
+  | GuestUpload
+  | { op: 'ping' | 'sync' | 'work' }
+  | { op: 'output'; id: string; offset: number; tailBytes?: number; follow: boolean }
+  | { op: 'watch'; target: GuestTarget; recursive: boolean; exclude: string[]; id: string; offset: number }
 
 export interface GuestIdentity {
   hostname: string
@@ -37,51 +89,3 @@ export interface GuestIdentity {
 
 /** Handled in order with the calls, and never answered. */
 export type GuestControl = { op: 'suspend' } | { op: 'resume'; unixMs: number; identity?: GuestIdentity }
-
-export const MAX_REPLY_HEAD_BYTES = 32 << 10
-export const MAX_ENTRY_BYTES = 4096
-
-/** The only errors that a guest can pass to a caller. */
-const GuestErrorCode = z.enum([
-  'invalid_request',
-  'permission_denied',
-  'file_not_found',
-  'file_conflict',
-  'disk_full',
-  'range_not_satisfiable',
-  'result_expired',
-  'too_large',
-  'sandbox_busy',
-  'guest_error',
-])
-
-export const GuestReply = z.object({
-  result: z.unknown().optional(),
-  error: z.object({ code: GuestErrorCode, message: z.string() }).optional(),
-})
-
-const Count = z.int().nonnegative()
-
-/** Followed by stdout and stderr. */
-export const GuestExit = z
-  .object({
-    reason: z.enum(['exited', 'signaled', 'timeout', 'oom']),
-    exitCode: Count.max(255).nullable(),
-    signal: Count.max(64).nullable(),
-    truncated: z.boolean(),
-    durationMs: Count,
-    stdoutBytes: Count.max(LIMITS.outputBytes),
-  })
-  .refine(({ reason, exitCode }) => (reason === 'exited') === (exitCode !== null))
-
-export const GuestExtent = z.object({ size: Count, offset: Count, length: Count })
-export type GuestExtent = z.infer<typeof GuestExtent>
-
-/** One line of a listing. */
-export const GuestEntry = z.object({
-  name: z.string().max(255),
-  type: FileType,
-  size: z.number().nonnegative(),
-  mode: Count.max(0o7777),
-  modifiedAtMs: z.number(),
-})

@@ -1,6 +1,6 @@
 // The calls between the Worker and hostd. Objects are not strict, so either side can be upgraded first.
 import { z } from 'zod'
-import { Exec, ExecResult } from './exec.ts'
+import type { GuestCall, GuestDownload, GuestUpload } from './guest.ts'
 import { Capacity } from './hosts.ts'
 import { idPattern } from './ids.ts'
 import { Accelerator, Condition, Size } from './sandboxes.ts'
@@ -12,6 +12,8 @@ export const SandboxId = z.string().regex(idPattern('sandbox'))
 export const MachineSettings = z.object({
   version: z.int(),
   idleSeconds: z.number(),
+  /** When the last keep-awake lease ends, in Unix time. */
+  awakeUntilMs: z.number().default(0),
   onHostLoss: z.enum(['rollback', 'fail']),
   onIncompatible: z.enum(['fail', 'boot']),
 })
@@ -30,24 +32,63 @@ export type MachineStatus = z.infer<typeof MachineStatus>
 
 export const MachineStandby = z.object({ tier: z.enum(['frozen', 'disk']) })
 
-export const MachineExec = z.object({
-  processId: z.string().regex(idPattern('process')),
-  /** The guest knows a process id only within one generation, so a command is never sent to another. */
-  generation: z.int(),
-  exec: Exec,
-  sandboxEnv: z.record(z.string(), z.string()),
-  sudo: z.boolean(),
-  waitMs: z.number(),
-})
-export type MachineExec = z.infer<typeof MachineExec>
+/** The Worker has checked the user's input, and the agent checks it again, so hostd only passes it on. */
+function relayed<Request extends { op: string }>(): z.ZodType<Request> {
+  return z.custom<Request>((request) => z.object({ op: z.string() }).safeParse(request).success)
+}
 
-export const MachineExecReply = z.discriminatedUnion('outcome', [
-  z.object({ outcome: z.literal('ended'), result: ExecResult }),
-  z.object({ outcome: z.literal('running') }),
+export const MachineCall = z.object({
+  /** The same in each repeat. */
+  callId: z.string(),
+  /** The guest knows an id only within one generation, so a call is never sent to another. */
+  generation: z.int(),
+  request: relayed<GuestCall>(),
+  body: z.object({ text: z.string().optional(), data: z.string().optional() }),
+  waitMs: z.number(),
+  wake: z.boolean(),
+})
+export type MachineCall = z.infer<typeof MachineCall>
+
+export const MachineCallReply = z.discriminatedUnion('outcome', [
+  z.object({ outcome: z.literal('ended'), result: z.unknown() }),
+  z.object({ outcome: z.enum(['running', 'asleep']) }),
   /** `sent` says whether this very request may have reached the guest. */
   z.object({ outcome: z.literal('otherGeneration'), sent: z.boolean(), status: MachineStatus }),
 ])
-export type MachineExecReply = z.infer<typeof MachineExecReply>
+export type MachineCallReply = z.infer<typeof MachineCallReply>
+
+export const MachineDownload = relayed<GuestDownload>()
+export const MachineUpload = relayed<GuestUpload>()
+
+const Following = z.object({
+  /** If false, a sandbox in standby is left there, and the stream is one `asleep` line. */
+  wake: z.boolean(),
+  /** Ends the stream with an `asleep` line at standby, for a reader that sleeps too. */
+  untilStandby: z.boolean(),
+})
+export type Following = z.infer<typeof Following>
+
+export const MachineOutput = Following.extend({
+  processId: z.string(),
+  offset: z.int().optional(),
+  tailBytes: z.int().optional(),
+  generation: z.int().optional(),
+  follow: z.boolean(),
+  passive: z.boolean(),
+})
+export type MachineOutput = z.infer<typeof MachineOutput>
+
+export const MachineWatch = Following.extend({
+  target: z.object({ path: z.string(), user: z.string(), sudo: z.boolean() }),
+  recursive: z.boolean(),
+  exclude: z.array(z.string()),
+  cursor: z.string().optional(),
+})
+export type MachineWatch = z.infer<typeof MachineWatch>
+
+export interface AsleepLine {
+  type: 'asleep'
+}
 
 export const Join = z.object({ token: z.string().max(200), nonce: z.string().min(20).max(100) })
 export const Joined = z.object({ hostId: z.string(), key: z.string() })

@@ -1,8 +1,12 @@
 const ALPHABET = 'abcdefghijklmnopqrstuvwxyz234567'
 
+function toText(bytes: Uint8Array): string {
+  return Array.from(bytes, (byte) => ALPHABET[byte % 32]).join('')
+}
+
 /** Five random bits per character. */
 export function randomText(length: number): string {
-  return Array.from(crypto.getRandomValues(new Uint8Array(length)), (byte) => ALPHABET[byte % 32]).join('')
+  return toText(crypto.getRandomValues(new Uint8Array(length)))
 }
 
 const PREFIXES = {
@@ -11,6 +15,9 @@ const PREFIXES = {
   key: 'ky',
   host: 'hs',
   process: 'pr',
+  upload: 'up',
+  lease: 'ls',
+  client: 'cn',
   call: 'cl',
   request: 'rq',
 } as const
@@ -19,6 +26,12 @@ export type IdKind = keyof typeof PREFIXES
 
 export function newId(kind: IdKind): string {
   return PREFIXES[kind] + randomText(20)
+}
+
+/** An id that can be shown to others without giving its secret away. */
+export async function idFrom(kind: IdKind, secret: string): Promise<string> {
+  const digest = await crypto.subtle.digest('SHA-256', new TextEncoder().encode(secret))
+  return PREFIXES[kind] + toText(new Uint8Array(digest, 0, 20))
 }
 
 export function idPattern(kind: IdKind): RegExp {

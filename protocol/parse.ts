@@ -1,4 +1,5 @@
 import type { z } from 'zod'
+import { joinBytes } from './bytes.ts'
 import { ApiError, messageOf } from './errors.ts'
 
 const MAX_ISSUES = 5
@@ -39,9 +40,7 @@ export async function readLimited(
     if (total > maxBytes) throw new ApiError('too_large', `The body is larger than the limit of ${maxBytes} bytes.`)
     chunks.push(chunk)
   }
-  const whole = new Uint8Array(total)
-  chunks.reduce((offset, chunk) => (whole.set(chunk, offset), offset + chunk.length), 0)
-  return whole
+  return joinBytes(chunks)
 }
 
 // zod drops this key without a word, so it is refused here.

@@ -1,6 +1,7 @@
 import { z } from 'zod'
 import { Env, EnvName, EnvValue, integer, LabelKey, Labels, LabelValue, Name, PageQuery, Time } from './fields.ts'
 import { LIMITS } from './limits.ts'
+import { NamedService, Services } from './services.ts'
 
 const DAY_SECONDS = 86_400
 
@@ -21,6 +22,7 @@ export const Adjustable = z.strictObject({
   name: Name.nullable().default(null),
   env: Env.default({}),
   labels: Labels.default({}),
+  services: Services.default([]),
   sudo: z.boolean().default(true),
   idleSeconds: integer(LIMITS.idleSeconds).default(15),
   maxRunSeconds: z
@@ -58,6 +60,7 @@ export const PatchSandbox = z
     name: Name.nullish(),
     env: z.record(EnvName, EnvValue.nullable()).nullish(),
     labels: z.record(LabelKey, LabelValue.nullable()).nullish(),
+    services: Services.nullish(),
     sudo: z.boolean().nullish(),
     idleSeconds: Adjustable.shape.idleSeconds.unwrap().nullish(),
     maxRunSeconds: Adjustable.shape.maxRunSeconds.unwrap().optional(),
@@ -103,6 +106,7 @@ export const Sandbox = z
     ...Size.shape,
     env: z.array(z.string()).meta({ description: 'The names alone.' }),
     labels: z.record(z.string(), z.string()),
+    services: z.array(NamedService),
     sudo: z.boolean(),
     ephemeral: z.boolean(),
     network: z.object({ default: z.enum(['allow', 'deny']), rules: z.array(z.unknown()) }),

@@ -2,6 +2,7 @@ import type { UsageReport } from '../protocol/usage.ts'
 import { findCredentials } from './configuration.ts'
 import { Hosts, Keys, Projects } from './management.ts'
 import { Sandboxes } from './sandboxes.ts'
+import type { SocketClass } from './session/socket.ts'
 import { type CallOptions, Transport } from './transport.ts'
 
 export interface CatnapOptions {
@@ -11,6 +12,8 @@ export interface CatnapOptions {
   /** For `projects` and `hosts`. */
   operatorKey?: string
   fetch?: typeof fetch
+  /** For sessions, where the runtime has none of its own, as Node has none before 22. */
+  WebSocket?: SocketClass
   /** How often a call that failed in a way that may pass is tried again. By default 6. */
   maxRetries?: number
 }
@@ -23,10 +26,10 @@ export class Catnap {
   readonly hosts: Hosts
   readonly #transport: Transport
 
-  constructor({ fetch: send = globalThis.fetch, maxRetries = 6, ...credentials }: CatnapOptions = {}) {
+  constructor({ fetch: send = globalThis.fetch, WebSocket, maxRetries = 6, ...credentials }: CatnapOptions = {}) {
     const { url, apiKey, operatorKey } = findCredentials(credentials)
     // Wrapped, since browsers and Workers refuse a fetch that is called as another object's method.
-    const shared = { url, maxRetries, fetch: (...args: Parameters<typeof fetch>) => send(...args) }
+    const shared = { url, maxRetries, WebSocket, fetch: (...args: Parameters<typeof fetch>) => send(...args) }
     const asOperator = new Transport({ ...shared, key: operatorKey ?? apiKey, keyVariable: 'CATNAP_OPERATOR_KEY' })
     this.url = url
     this.#transport = new Transport({ ...shared, key: apiKey, keyVariable: 'CATNAP_API_KEY' })

@@ -1,7 +1,7 @@
 import { type ErrorCode, parseErrorBody } from '../protocol/errors.ts'
 
-/** The API's codes, the SDK's own three, and any that a newer server adds. */
-type Code = ErrorCode | 'not_configured' | 'connection_failed' | 'unexpected_reply' | (string & {})
+/** The API's codes, the SDK's own, and any that a newer server adds. */
+type Code = ErrorCode | 'not_configured' | 'connection_failed' | 'unexpected_reply' | 'session_closed' | (string & {})
 
 interface Details {
   status?: number
@@ -25,6 +25,10 @@ export class CatnapError extends Error {
     this.requestId = requestId
     this.retryAfterSeconds = retryAfterSeconds
   }
+}
+
+export function hasCode(error: unknown, ...codes: Code[]): error is CatnapError {
+  return error instanceof CatnapError && codes.includes(error.code)
 }
 
 export async function errorOf(response: Response): Promise<CatnapError> {

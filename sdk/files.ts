@@ -1,8 +1,8 @@
-import type { DirEntry } from '../protocol/files.ts'
+import type { DirEntry, FileStatus, Found, Match, WatchLine } from '../protocol/files.ts'
+import { CatnapError } from './errors.ts'
+import { follow } from './follow.ts'
 import type { Request, Transport } from './transport.ts'
-
-/** A stream can be sent only once, so a failed upload of one is not retried. */
-export type FileContent = string | Uint8Array | ArrayBuffer | Blob | ReadableStream<Uint8Array>
+import { type FileContent, upload } from './upload.ts'
 
 export interface FileOptions {
   signal?: AbortSignal
@@ -15,11 +15,38 @@ export interface ReadOptions extends FileOptions {
   range?: { first: number; last?: number }
 }
 
-function toBody(content: FileContent): RequestInit['body'] {
-  if (!ArrayBuffer.isView(content)) return content
-  const { buffer, byteOffset, byteLength } = content
-  // fetch refuses a view of shared memory.
-  return buffer instanceof ArrayBuffer ? new Uint8Array(buffer, byteOffset, byteLength) : new Uint8Array(content)
+/** Permission bits: `0o755`, or `'755'`. */
+export type Mode = number | string
+
+export interface UploadOptions extends FileOptions {
+  onProgress?: (sentBytes: number) => void
+}
+
+export interface ExcludeOptions extends FileOptions {
+  /** Patterns of files and folders to leave out. One without a slash matches a name at any depth. */
+  exclude?: string[]
+}
+
+export interface GlobOptions extends ExcludeOptions {
+  /** Where to start. By default the home folder. */
+  path?: string
+  limit?: number
+}
+
+export interface SearchOptions extends GlobOptions {
+  regex?: boolean
+  ignoreCase?: boolean
+  include?: string[]
+}
+
+export type FileEvent = Extract<WatchLine, { type: 'file' | 'overflow' }>
+
+export interface Watch extends AsyncIterable<FileEvent>, AsyncDisposable {
+  close(): Promise<void>
+}
+
+function toOctal(mode: Mode | undefined): string | undefined {
+  return typeof mode === 'number' ? mode.toString(8).padStart(3, '0') : mode
 }
 
 /** A sandbox's files. Each call wakes it if need be. */
@@ -50,25 +77,99 @@ export class Files {
 
   /** For files too large to hold in memory. A stream that is cut off fails; it never just ends. */
   readStream(path: string, options: ReadOptions = {}): Promise<ReadableStream<Uint8Array>> {
-    return this.#transport.call(this.#request(path, options), async ({ body }) => body ?? new Blob([]).stream())
+    return this.#stream(this.#request(path, options))
   }
 
-  /** Makes the folders above it, and replaces an existing file only once all of the content has arrived. */
-  async write(path: string, content: FileContent, options: FileOptions = {}): Promise<void> {
-    const headers = { 'Content-Type': 'application/octet-stream' }
-    await this.#transport.call(
-      { ...this.#request(path, options), method: 'PUT', headers, body: toBody(content) },
-      (response) => response.text(),
-    )
+  /**
+   * Makes the folders above it, and replaces an existing file only once all of the content has arrived.
+   * Content of any size is sent in parts, and a part that fails is sent again.
+   */
+  write(path: string, content: FileContent, { mode, ...options }: UploadOptions & { mode?: Mode } = {}): Promise<void> {
+    return upload(this.#transport, this.#sandboxPath, content, { ...options, path, mode: toOctal(mode) })
   }
 
-  remove(path: string, { recursive, ...options }: FileOptions & { recursive?: boolean } = {}): Promise<void> {
-    const request = this.#request(path, options)
-    return this.#transport.delete({ ...request, query: { ...request.query, recursive } }, 'file_not_found')
+  /** What is in a folder, as a tar archive. */
+  pack(path: string, options: ExcludeOptions = {}): Promise<ReadableStream<Uint8Array>> {
+    return this.#stream(this.#get('tar', { ...options, path }))
+  }
+
+  /** Unpacks a tar or tar.gz archive of any size in a folder, which it makes if need be. */
+  unpack(path: string, archive: FileContent, options: UploadOptions = {}): Promise<void> {
+    return upload(this.#transport, this.#sandboxPath, archive, { ...options, path, tar: true })
+  }
+
+  remove(path: string, options: FileOptions & { recursive?: boolean } = {}): Promise<void> {
+    return this.#transport.delete(this.#get('files', { ...options, path }), 'file_not_found')
   }
 
   async list(path: string, options: FileOptions = {}): Promise<DirEntry[]> {
-    const request = { ...this.#request(path, options), path: `${this.#sandboxPath}/dir` }
-    return (await this.#transport.json<{ items: DirEntry[] }>(request)).items
+    return (await this.#transport.json<{ items: DirEntry[] }>(this.#get('dir', { ...options, path }))).items
+  }
+
+  /** Describes a link itself, unless `follow` is set. */
+  stat(path: string, options: FileOptions & { follow?: boolean } = {}): Promise<FileStatus> {
+    return this.#transport.json(this.#get('files/stat', { ...options, path }))
+  }
+
+  /** Makes the folders above it too. It is no error if it exists. */
+  mkdir(path: string, options: FileOptions & { mode?: Mode } = {}): Promise<FileStatus> {
+    return this.#change('mkdir', { ...options, path })
+  }
+
+  move(from: string, to: string, options: FileOptions & { overwrite?: boolean } = {}): Promise<FileStatus> {
+    return this.#change('move', { ...options, from, to })
+  }
+
+  chmod(path: string, mode: Mode, options: FileOptions & { recursive?: boolean } = {}): Promise<FileStatus> {
+    return this.#change('chmod', { ...options, path, mode })
+  }
+
+  glob(pattern: string, options: GlobOptions = {}): Promise<Found<DirEntry>> {
+    return this.#transport.json(this.#get('files/glob', { ...options, pattern }))
+  }
+
+  search(pattern: string, options: SearchOptions = {}): Promise<Found<Match>> {
+    return this.#transport.json(this.#get('files/search', { ...options, pattern }))
+  }
+
+  /**
+   * Resolves once the folder is watched, so every later change is seen. After an `overflow` some were not:
+   * list the folder again. The events end when the folder is removed.
+   */
+  async watch(path: string, { signal, ...options }: ExcludeOptions & { recursive?: boolean } = {}): Promise<Watch> {
+    const closing = new AbortController()
+    const ended = signal ? AbortSignal.any([signal, closing.signal]) : closing.signal
+    let cursor: string | undefined
+    const lines = follow<WatchLine>(this.#transport, {
+      request: () => this.#get('files/watch', { ...options, path, cursor, signal: ended }),
+      isLast: ({ type }) => type === 'end',
+    })
+    const { value: first } = await lines.next()
+    if (first?.type !== 'watching') throw new CatnapError('unexpected_reply', 'The watch did not begin.')
+    cursor = first.cursor
+    async function* events(): AsyncGenerator<FileEvent> {
+      try {
+        for await (const line of lines) {
+          if ('cursor' in line) cursor = line.cursor
+          if (line.type === 'file' || line.type === 'overflow') yield line
+        }
+      } catch (error) {
+        if (!closing.signal.aborted) throw error
+      }
+    }
+    const close = async (): Promise<void> => closing.abort()
+    return { [Symbol.asyncIterator]: events, close, [Symbol.asyncDispose]: close }
+  }
+
+  #get(resource: string, { signal, ...query }: FileOptions & Record<string, unknown>): Request {
+    return { method: 'GET', path: `${this.#sandboxPath}/${resource}`, query, signal }
+  }
+
+  #change(action: string, { signal, ...json }: FileOptions & Record<string, unknown>): Promise<FileStatus> {
+    return this.#transport.json({ method: 'POST', path: `${this.#sandboxPath}/files/${action}`, json, signal })
+  }
+
+  #stream(request: Request): Promise<ReadableStream<Uint8Array>> {
+    return this.#transport.call(request, async ({ body }) => body ?? new Blob([]).stream())
   }
 }

@@ -1,16 +1,26 @@
 export { Catnap, type CatnapOptions } from './catnap.ts'
 export { CatnapError } from './errors.ts'
-export type { FileContent, FileOptions, Files } from './files.ts'
+export type { FileEvent, FileOptions, Files, GlobOptions, Mode, SearchOptions, Watch } from './files.ts'
+export type { Leases } from './leases.ts'
 export type { Hosts, Keys, Projects } from './management.ts'
-export type { ExecOptions, Sandbox } from './sandbox.ts'
+export type { OutputEvent, OutputOptions, Process, Processes, StartOptions, TextEvent } from './processes.ts'
+export type { ExecOptions, JoinOptions, Sandbox } from './sandbox.ts'
 export type { ListOptions, Sandboxes } from './sandboxes.ts'
+export type { Services } from './services.ts'
+export type { SessionTicket } from './session/connection.ts'
+export { attachTerminal, type Screen, type ScreenOptions } from './session/screen.ts'
+export { Session, type SessionOptions, type SessionWatch } from './session/session.ts'
+export type { AttachOptions, Terminal } from './session/terminal.ts'
 export type { CallOptions } from './transport.ts'
+export type { FileContent } from './upload.ts'
 
 export type { Key, NewKey, NewProject, Project, Role } from '../protocol/accounts.ts'
 export type { ErrorCode } from '../protocol/errors.ts'
-export type { ExecResult } from '../protocol/exec.ts'
-export type { DirEntry } from '../protocol/files.ts'
+export type { ExecResult, Exit } from '../protocol/exec.ts'
+export type { DirEntry, FileStatus, Found, Match } from '../protocol/files.ts'
 export type { Host, NewHost } from '../protocol/hosts.ts'
+export type { AwakeLease as Lease } from '../protocol/leases.ts'
+export type { Process as ProcessInfo, ProcessStatus, Window } from '../protocol/processes.ts'
 export type {
   CreateSandboxInput as SandboxSettings,
   PatchSandbox as SandboxPatch,
@@ -18,4 +28,6 @@ export type {
   SandboxState,
   Tier,
 } from '../protocol/sandboxes.ts'
+export type { Service, ServiceSettings } from '../protocol/services.ts'
+export type { Participant, SessionState, Token } from '../protocol/session.ts'
 export type { SandboxUsage, Usage, UsageReport } from '../protocol/usage.ts'

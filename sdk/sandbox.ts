@@ -1,16 +1,28 @@
 import type { Exec, ExecResult } from '../protocol/exec.ts'
 import type { PatchSandbox, Sandbox as SandboxInfo, Tier } from '../protocol/sandboxes.ts'
+import type { CreateToken, Token } from '../protocol/session.ts'
 import type { Usage } from '../protocol/usage.ts'
-import { CatnapError } from './errors.ts'
+import { hasCode } from './errors.ts'
 import { Files } from './files.ts'
+import { Leases } from './leases.ts'
+import { Processes } from './processes.ts'
+import { Services } from './services.ts'
+import { attachTerminal, type Screen, type ScreenOptions } from './session/screen.ts'
+import { Session, type SessionListeners, type SessionOptions } from './session/session.ts'
+import type { Terminal } from './session/terminal.ts'
 import type { CallOptions, Request, Transport } from './transport.ts'
 
 export type ExecOptions = Omit<Exec, 'cmd'> & CallOptions
+/** `access` is `write` by default here, since the caller has a key that can write anyway. */
+export type JoinOptions = Partial<CreateToken> & SessionListeners
 
 /** A handle to one sandbox. It holds no connection, so it can be kept for as long as the sandbox lives. */
 export class Sandbox implements AsyncDisposable {
   readonly id: string
   readonly files: Files
+  readonly processes: Processes
+  readonly services: Services
+  readonly leases: Leases
   /** The sandbox as this handle last saw it. `refresh` reads it again. */
   info: SandboxInfo
   readonly #transport: Transport
@@ -22,6 +34,9 @@ export class Sandbox implements AsyncDisposable {
     this.#transport = transport
     this.#path = `/v1/sandboxes/${info.id}`
     this.files = new Files(transport, this.#path)
+    this.processes = new Processes(transport, this.#path)
+    this.services = new Services(transport, this.#path)
+    this.leases = new Leases(transport, this.#path)
   }
 
   /**
@@ -36,6 +51,30 @@ export class Sandbox implements AsyncDisposable {
       signal,
       idempotencyKey,
     })
+  }
+
+  /** For a browser, which passes it to `Session.connect` or `attachTerminal`. By default read-only, for an hour. */
+  async createToken({ signal, idempotencyKey, ...json }: Partial<CreateToken> & CallOptions = {}): Promise<
+    Token & { url: string }
+  > {
+    const token = await this.#transport.json<Token>({
+      method: 'POST',
+      path: `${this.#path}/tokens`,
+      json,
+      signal,
+      idempotencyKey,
+    })
+    return { ...token, url: this.#transport.server.url }
+  }
+
+  /** Opens a WebSocket session, which gets new tokens as it needs them. */
+  session(options: JoinOptions = {}): Promise<Session> {
+    return Session.connect(this.#toJoin(options))
+  }
+
+  /** Makes an xterm.js terminal a shell in this sandbox, or joins the terminal `processId`. */
+  attachTerminal(screen: Screen, options: JoinOptions & ScreenOptions = {}): Promise<Terminal> {
+    return attachTerminal(screen, { ...options, ...this.#toJoin(options) })
   }
 
   /** Wakes nothing. */
@@ -68,8 +107,13 @@ export class Sandbox implements AsyncDisposable {
   /** `await using` deletes the sandbox at the end of the block, unless it is gone already. */
   async [Symbol.asyncDispose](): Promise<void> {
     await this.delete().catch((error: unknown) => {
-      if (!(error instanceof CatnapError && error.code === 'not_found')) throw error
+      if (!hasCode(error, 'not_found')) throw error
     })
+  }
+
+  #toJoin({ access = 'write', name, ttlSeconds, ...listeners }: JoinOptions): SessionOptions {
+    const token = async (): Promise<string> => (await this.createToken({ access, name, ttlSeconds })).token
+    return { ...listeners, ...this.#transport.server, sandboxId: this.id, token }
   }
 
   async #forInfo(request: Request): Promise<SandboxInfo> {

@@ -1,7 +1,8 @@
 import type { ErrorCode } from '../protocol/errors.ts'
 import type { Page } from '../protocol/fields.ts'
 import { randomText } from '../protocol/ids.ts'
-import { CatnapError, errorOf } from './errors.ts'
+import { CatnapError, errorOf, hasCode } from './errors.ts'
+import type { SocketClass } from './session/socket.ts'
 
 const FIRST_PAUSE_MS = 200
 /** A refusal that asks for a longer wait than this is the caller's to handle. */
@@ -17,9 +18,10 @@ export interface CallOptions {
 export interface Request extends CallOptions {
   method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE'
   path: string
-  query?: Record<string, string | number | boolean | string[] | undefined>
+  /** An array repeats its name, and what is undefined is left out. */
+  query?: Record<string, unknown>
   json?: unknown
-  body?: RequestInit['body']
+  body?: Uint8Array<ArrayBuffer>
   headers?: Record<string, string>
 }
 
@@ -29,10 +31,11 @@ export interface TransportSettings {
   /** The variable to set if there is no key. */
   keyVariable: string
   fetch: typeof fetch
+  WebSocket?: SocketClass
   maxRetries: number
 }
 
-function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
+export function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
   return new Promise((resolve) => {
     const end = (): void => {
       clearTimeout(timer)
@@ -44,13 +47,20 @@ function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
   })
 }
 
-/** How long to wait before trying again, or null if that would not help. */
-function pauseAfter({ code, status = 0, retryAfterSeconds }: CatnapError, failures: number): number | null {
-  const mayPass =
+export function backoffMs(failures: number): number {
+  return Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** failures) * (0.5 + Math.random() / 2)
+}
+
+export function mayPass({ code, status = 0 }: CatnapError): boolean {
+  return (
     code === 'connection_failed' || status === 429 || status === 503 || (code === 'unexpected_reply' && status >= 500)
-  const askedMs = (retryAfterSeconds ?? 0) * 1000
-  if (!mayPass || askedMs > MAX_PAUSE_MS) return null
-  return Math.max(askedMs, Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** failures) * (0.5 + Math.random() / 2))
+  )
+}
+
+/** How long to wait before trying again, or null if that would not help. */
+function pauseAfter(error: CatnapError, failures: number): number | null {
+  const askedMs = (error.retryAfterSeconds ?? 0) * 1000
+  return mayPass(error) && askedMs <= MAX_PAUSE_MS ? Math.max(askedMs, backoffMs(failures)) : null
 }
 
 function describeCause(error: unknown): string {
@@ -66,6 +76,12 @@ export class Transport {
     this.#settings = settings
   }
 
+  /** All but the key. */
+  get server(): Omit<TransportSettings, 'key' | 'keyVariable'> {
+    const { url, fetch, WebSocket, maxRetries } = this.#settings
+    return { url, fetch, WebSocket, maxRetries }
+  }
+
   json<Result>(request: Request): Promise<Result> {
     return this.call(request, async (response) => JSON.parse(await response.text()))
   }
@@ -79,7 +95,7 @@ export class Transport {
     try {
       await this.call({ ...request, method: 'DELETE' }, (response) => response.text(), onRetry)
     } catch (error) {
-      if (!(mayHaveWorked && error instanceof CatnapError && error.code === goneCode)) throw error
+      if (!(mayHaveWorked && hasCode(error, goneCode))) throw error
     }
   }
 
@@ -115,8 +131,7 @@ export class Transport {
       } catch (thrown) {
         signal?.throwIfAborted()
         const error = this.#classify(thrown)
-        const isRepeatable = !(request.body instanceof ReadableStream) && failures < this.#settings.maxRetries
-        const pauseMs = isRepeatable ? pauseAfter(error, failures++) : null
+        const pauseMs = failures < this.#settings.maxRetries ? pauseAfter(error, failures++) : null
         if (pauseMs === null) throw error
         onRetry?.(error)
         await pause(pauseMs, signal)
@@ -149,17 +164,15 @@ export class Transport {
     if (!/^[!-~]+$/.test(key))
       throw new CatnapError('not_configured', `The key has a space or another stray character. Check ${keyVariable}.`)
     const pairs = Object.entries(query).flatMap(([name, value]) =>
-      [value ?? []].flat().map((each): [string, string] => [name, String(each)]),
+      [value ?? []]
+        .flat()
+        .map((each): [string, string] => [name, typeof each === 'string' ? each : JSON.stringify(each)]),
     )
     const search = pairs.length > 0 ? `?${new URLSearchParams(pairs).toString()}` : ''
     const headers = new Headers({ ...request.headers, Authorization: `Bearer ${key}` })
     if (idempotencyKey !== undefined) headers.set('Idempotency-Key', idempotencyKey)
     if (json !== undefined) headers.set('Content-Type', 'application/json')
-    const streaming = body instanceof ReadableStream ? { duplex: 'half' as const } : {}
-    return [
-      url + path + search,
-      { method, headers, signal, body: json === undefined ? body : JSON.stringify(json), ...streaming },
-    ]
+    return [url + path + search, { method, headers, signal, body: json === undefined ? body : JSON.stringify(json) }]
   }
 }
 

@@ -2,20 +2,31 @@ import { OpenAPIHono } from '@hono/zod-openapi'
 import { cors } from 'hono/cors'
 import { ApiError, errorResponse } from '../protocol/errors.ts'
 import { newId } from '../protocol/ids.ts'
+import { OUTPUT_HEADERS } from '../protocol/output.ts'
 import { addCallRoutes } from './calls/routes.ts'
 import { addFileRoutes } from './files/routes.ts'
+import { addTransferRoutes } from './files/transfer-routes.ts'
 import { addHostdRoutes } from './hosts/hostd-routes.ts'
 import { addHostRoutes } from './hosts/routes.ts'
 import { toApiError } from './http/outcome.ts'
 import type { App } from './http/route.ts'
 import { addKeyRoutes } from './keys/routes.ts'
+import { addLeaseRoutes } from './leases/routes.ts'
+import { addProcessRoutes } from './processes/routes.ts'
 import { addProjectRoutes } from './projects/routes.ts'
 import { addSandboxRoutes } from './sandboxes/routes.ts'
+import { addServiceRoutes } from './services/routes.ts'
+import { addSessionRoutes } from './sessions/routes.ts'
 import { addUsageRoutes } from './usage/routes.ts'
 
 const CAPABILITIES = [
   addSandboxRoutes,
+  addProcessRoutes,
+  addServiceRoutes,
+  addTransferRoutes,
   addFileRoutes,
+  addSessionRoutes,
+  addLeaseRoutes,
   addUsageRoutes,
   addCallRoutes,
   addKeyRoutes,
@@ -36,7 +47,13 @@ export function createApp(): App {
   app.use(
     cors({
       origin: '*',
-      exposeHeaders: ['Retry-After', 'Content-Range', 'X-Request-Id', 'Catnap-Deleted'],
+      exposeHeaders: [
+        'Retry-After',
+        'Content-Range',
+        'X-Request-Id',
+        'Catnap-Deleted',
+        ...Object.values(OUTPUT_HEADERS),
+      ],
       maxAge: 7200,
     }),
   )

@@ -1,31 +1,34 @@
-import os from 'node:os'
-import type { Command } from 'commander'
+import { type Command, InvalidArgumentError } from 'commander'
 import { LIMITS } from '../../protocol/limits.ts'
 import { readLimited } from '../../protocol/parse.ts'
-import { Catnap, type ExecResult } from '../../sdk/index.ts'
+import { Catnap, type Sandbox } from '../../sdk/index.ts'
+import { exitAs, runAttached, statusOf, toCmd } from '../foreground.ts'
+import { beforeLeaving } from '../leaving.ts'
 import { command, type JsonOption, print } from '../output.ts'
-import { addVariable, parseNumber } from '../values.ts'
+import { runShell, type ShellOptions } from '../shell.ts'
+import {
+  type CreateOptions,
+  envOf,
+  type EnvOptions,
+  findSandbox,
+  type RunOptions,
+  runOptionsOf,
+  settingsOf,
+  type Texts,
+  withCreateSettings,
+  withEnv,
+  withRunOptions,
+} from './options.ts'
 
-/** As with `timeout` and `docker run`, these two are set apart from the command's own. */
-const TIMED_OUT_STATUS = 124
-export const EXEC_FAILED_STATUS = 125
-
-interface ExecOptions extends JsonOption {
-  cwd?: string
-  env?: Record<string, string>
-  user?: string
-  timeout?: number
+interface ExecOptions extends JsonOption, RunOptions {
   stdin?: boolean
-}
-
-function statusOf({ reason, exitCode, signal }: ExecResult): number {
-  if (reason === 'timeout') return TIMED_OUT_STATUS
-  const signalNumber = Object.entries(os.constants.signals).find(([name]) => name === signal)?.[1]
-  return exitCode ?? (signalNumber ? 128 + signalNumber : EXEC_FAILED_STATUS)
+  tty?: boolean
+  /** The sandbox is deleted afterwards. */
+  isLast?: boolean
 }
 
 async function readStdin(): Promise<string> {
-  const advice = 'Copy it with `catnap sandbox files write` instead.'
+  const advice = 'Without --json it may be any bytes, of any size.'
   const bytes = await readLimited(process.stdin, LIMITS.stdinBytes).catch((cause: unknown) => {
     throw new Error(`The input could not be read within its limit of ${LIMITS.stdinBytes} bytes. ${advice}`, { cause })
   })
@@ -36,34 +39,87 @@ async function readStdin(): Promise<string> {
   }
 }
 
-async function exec(
-  reference: string,
-  words: string[],
-  { json, timeout, stdin, ...options }: ExecOptions,
-): Promise<void> {
-  const sandbox = await new Catnap().sandboxes.get(reference)
-  const cmd = words.length === 1 ? words.join() : words
-  const result = await sandbox.exec(cmd, {
-    ...options,
-    timeoutSeconds: timeout,
-    stdin: stdin ? await readStdin() : undefined,
-  })
-  process.exitCode = statusOf(result)
-  if (json) return print({ json }, result)
-  process.stdout.write(result.stdout)
-  process.stderr.write(result.stderr)
-  if (result.truncated) console.error('catnap: the output was cut at 1 MiB. Send it to a file to get all of it.')
-  if (result.reason !== 'exited')
-    console.error(`catnap: the command did not exit by itself: ${result.reason} ${result.signal ?? ''}`.trimEnd())
+export async function connect(sandbox: Sandbox, options: ShellOptions = {}): Promise<void> {
+  const exit = await runShell(sandbox, options)
+  if (exit) exitAs(exit)
 }
 
-export function addExecCommand(parent: Command): void {
-  command(parent, 'exec <sandbox> <command...>', 'run a command and exit with its status; one word is a bash script')
-    .usage('[options] <sandbox> -- <command...>')
-    .option('--cwd <folder>', 'where it runs')
-    .option('-e, --env <NAME=value>', 'a variable; repeatable', addVariable)
-    .option('--user <name>', 'who runs it')
-    .option('--timeout <seconds>', 'kill it and its children after this long awake', parseNumber)
+function requireCompatible({ tty, json, user }: ExecOptions): void {
+  if (tty && json) throw new InvalidArgumentError('--tty cannot be given with --json.')
+  if (tty && user) throw new InvalidArgumentError('--tty cannot be given with --user. Use sudo in the terminal.')
+}
+
+async function execute(sandbox: Sandbox, words: string[], env: Texts, options: ExecOptions): Promise<void> {
+  const { json, stdin = false, tty } = options
+  const cmd = toCmd(words) ?? ''
+  const settings = { ...runOptionsOf(options), env }
+  if (tty) return connect(sandbox, { ...settings, cmd, canDetach: !options.isLast })
+  if (json) {
+    const result = await sandbox.exec(cmd, { ...settings, stdin: stdin ? await readStdin() : undefined })
+    process.exitCode = statusOf(result)
+    return print({ json }, result)
+  }
+  const exit = await runAttached(sandbox, cmd, settings, stdin)
+  if (exit) exitAs(exit)
+}
+
+async function run(words: string[], options: ExecOptions & CreateOptions): Promise<void> {
+  requireCompatible(options)
+  const creating = new Catnap().sandboxes.create(settingsOf(options))
+  using _deleter = beforeLeaving(async () => (await creating)[Symbol.asyncDispose]())
+  await using sandbox = await creating
+  await execute(sandbox, words, {}, { ...options, isLast: true })
+}
+
+async function newestTerminal(sandbox: Sandbox): Promise<string> {
+  const found = (await sandbox.processes.list()).find(({ info }) => info.pty && info.state === 'running')
+  if (!found) throw new Error('The sandbox has no open terminal.')
+  return found.id
+}
+
+function withExecOptions(target: Command): Command {
+  return withRunOptions(target)
     .option('-i, --stdin', "pass this program's input to it")
-    .action(exec)
+    .option('-t, --tty', 'run it in a terminal')
+}
+
+export function addExecCommands(parent: Command): void {
+  withExecOptions(
+    withEnv(
+      command(
+        parent,
+        'exec <sandbox> <command...>',
+        'run a command and exit with its status; one word is a bash script',
+      ),
+    ),
+  )
+    .usage('[options] <sandbox> -- <command...>')
+    .action(async (reference: string, words: string[], options: ExecOptions & EnvOptions) => {
+      requireCompatible(options)
+      await execute(await findSandbox(reference), words, envOf(options), options)
+    })
+
+  withExecOptions(
+    withCreateSettings(command(parent, 'run <command...>', 'run a command in a new sandbox, and then delete that')),
+  )
+    .usage('[options] -- <command...>')
+    .action(run)
+
+  parent
+    .command('connect <sandbox> [process]')
+    .description('open a shell, or join a terminal; Ctrl-] detaches')
+    .option('--last', 'join the newest open terminal')
+    .option('--read-only', 'watch without typing; by default the newest open terminal')
+    .option('--as <name>', 'the name that other clients see')
+    .action(
+      async (
+        reference: string,
+        given: string | undefined,
+        options: { last?: boolean; readOnly?: boolean; as?: string },
+      ) => {
+        const sandbox = await findSandbox(reference)
+        const processId = given ?? (options.last || options.readOnly ? await newestTerminal(sandbox) : undefined)
+        await connect(sandbox, { processId, access: options.readOnly ? 'read' : 'write', name: options.as })
+      },
+    )
 }

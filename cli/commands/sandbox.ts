@@ -2,67 +2,43 @@ import { type Command, InvalidArgumentError, Option } from 'commander'
 import { SandboxState } from '../../protocol/sandboxes.ts'
 import { Catnap, type SandboxInfo, type Tier } from '../../sdk/index.ts'
 import { command, type JsonOption, print, printList } from '../output.ts'
-import { addLabel, addText, addVariable, parseBoolean, parseMiB, parseNumber } from '../values.ts'
+import { addLabel, addText } from '../values.ts'
+import { connect } from './exec.ts'
+import {
+  adjustableOf,
+  type CreateOptions,
+  findSandbox,
+  type SettingOptions,
+  settingsOf,
+  type Texts,
+  withCreateSettings,
+  withSettings,
+} from './options.ts'
 
-type Texts = Record<string, string>
-
-interface SettingOptions extends JsonOption {
-  name?: string
-  env?: Texts
-  label?: Texts
-  idleSeconds?: number
-  sudo?: boolean
-  onHostLoss?: SandboxInfo['onHostLoss']
-  onIncompatible?: SandboxInfo['onIncompatible']
-}
-
-interface CreateOptions extends SettingOptions {
-  cpus?: number
-  memory?: number
-  disk?: number
-  region?: string
-  reuse?: boolean
-}
-
-interface UpdateOptions extends SettingOptions {
+interface UpdateOptions extends SettingOptions, JsonOption {
   unsetEnv?: string[]
   unsetLabel?: string[]
 }
 
-function withSettings(target: Command): Command {
-  return target
-    .option('--name <name>', 'a name to use in place of the id')
-    .option('-e, --env <NAME=value>', 'a variable for its commands; repeatable', addVariable)
-    .option('-l, --label <key=value>', 'a label; repeatable', addLabel)
-    .option('--idle-seconds <n>', 'idle time before standby', parseNumber)
-    .option('--sudo <true|false>', 'whether commands may use sudo', parseBoolean)
-    .addOption(new Option('--on-host-loss <action>', 'when its host restarts under it').choices(['rollback', 'fail']))
-    .addOption(new Option('--on-incompatible <action>', 'when its memory cannot be restored').choices(['fail', 'boot']))
-}
-
-async function create({ json, cpus, memory, disk, label, reuse, ...rest }: CreateOptions): Promise<void> {
-  const settings = { ...rest, vcpus: cpus, memoryMiB: memory, diskMiB: disk, labels: label }
-  const { name } = settings
+async function create(options: CreateOptions & JsonOption & { reuse?: boolean; connect?: boolean }): Promise<void> {
+  const { name, reuse } = options
   if (reuse && name === undefined) throw new InvalidArgumentError('--reuse needs --name.')
   const { sandboxes } = new Catnap()
-  const { info } = await (reuse && name ? sandboxes.getOrCreate({ ...settings, name }) : sandboxes.create(settings))
-  print({ json }, info, info.id)
+  const settings = settingsOf(options)
+  const sandbox = await (reuse && name ? sandboxes.getOrCreate({ ...settings, name }) : sandboxes.create(settings))
+  print(options, sandbox.info, sandbox.id)
+  if (options.connect) await connect(sandbox)
 }
 
-async function update(
-  reference: string,
-  { json, env, label, unsetEnv = [], unsetLabel = [], ...rest }: UpdateOptions,
-): Promise<void> {
-  const removing = (names: string[]): Record<string, null> => Object.fromEntries(names.map((name) => [name, null]))
-  const sandbox = await new Catnap().sandboxes.get(reference)
-  print(
-    { json },
-    await sandbox.update({
-      ...rest,
-      env: { ...removing(unsetEnv), ...env },
-      labels: { ...removing(unsetLabel), ...label },
-    }),
-  )
+async function update(reference: string, options: UpdateOptions): Promise<void> {
+  const removing = (names: string[] = []): Record<string, null> => Object.fromEntries(names.map((name) => [name, null]))
+  const { env, labels, ...rest } = adjustableOf(options)
+  const patch = {
+    ...rest,
+    env: { ...removing(options.unsetEnv), ...env },
+    labels: { ...removing(options.unsetLabel), ...labels },
+  }
+  print(options, await (await findSandbox(reference)).update(patch))
 }
 
 async function list({ state, label, ...options }: JsonOption & { state?: SandboxState; label?: Texts }): Promise<void> {
@@ -96,11 +72,8 @@ function printState(options: JsonOption, info: SandboxInfo): void {
 }
 
 export function addSandboxCommands(parent: Command): void {
-  withSettings(command(parent, 'create', 'create a sandbox and print its id'))
-    .option('--cpus <n>', 'vCPUs, 1 to 64', parseNumber)
-    .option('--memory <size>', 'memory, 256mb to 128g', parseMiB)
-    .option('--disk <size>', 'disk, 1g to 128g', parseMiB)
-    .option('--region <name>', 'the region of its host')
+  withCreateSettings(command(parent, 'create', 'create a sandbox and print its id'))
+    .option('--connect', 'then open a shell in it')
     .option('--reuse', 'use the sandbox of that name if there is one')
     .action(create)
 
@@ -111,8 +84,7 @@ export function addSandboxCommands(parent: Command): void {
     .action(list)
 
   command(parent, 'get <sandbox>', 'show a sandbox without waking it').action(
-    async (reference: string, options: JsonOption) =>
-      print(options, (await new Catnap().sandboxes.get(reference)).info),
+    async (reference: string, options: JsonOption) => print(options, (await findSandbox(reference)).info),
   )
 
   withSettings(command(parent, 'update <sandbox>', "change a sandbox's settings"))
@@ -123,16 +95,15 @@ export function addSandboxCommands(parent: Command): void {
   command(parent, 'standby <sandbox>', 'put a sandbox in standby now')
     .addOption(new Option('--tier <tier>', 'where it waits').choices(['frozen', 'disk']).default('frozen'))
     .action(async (reference: string, { tier, ...options }: JsonOption & { tier: Tier }) =>
-      printState(options, await (await new Catnap().sandboxes.get(reference)).standby({ tier })),
+      printState(options, await (await findSandbox(reference)).standby({ tier })),
     )
 
   command(parent, 'wake <sandbox>', 'wake a sandbox').action(async (reference: string, options: JsonOption) =>
-    printState(options, await (await new Catnap().sandboxes.get(reference)).wake()),
+    printState(options, await (await findSandbox(reference)).wake()),
   )
 
   command(parent, 'usage <sandbox>', "show a sandbox's usage counters").action(
-    async (reference: string, options: JsonOption) =>
-      print(options, await (await new Catnap().sandboxes.get(reference)).usage()),
+    async (reference: string, options: JsonOption) => print(options, await (await findSandbox(reference)).usage()),
   )
 
   command(parent, 'rm [sandboxes...]', 'delete sandboxes')

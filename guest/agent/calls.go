@@ -10,17 +10,41 @@ import (
 	"catnap/guest/fault"
 	"catnap/guest/files"
 	"catnap/guest/process"
+	"catnap/guest/services"
 )
 
 const maxHeadBytes = 4 << 20
 
 // request mirrors GuestRequest in protocol/guest.ts.
 type request struct {
-	Op        string          `json:"op"`
+	Op string `json:"op"`
+	// Once names a call that must take effect only once, however often it is sent.
+	Once string `json:"once"`
+	// ID is that of a process or an upload, or the name of a service.
+	ID        string `json:"id"`
+	TimeoutMs *int64 `json:"timeoutMs"`
+	Offset    int64  `json:"offset"`
+
 	Command   process.Command `json:"command"`
-	Target    files.Target    `json:"target"`
-	Range     *files.Range    `json:"range"`
-	Recursive bool            `json:"recursive"`
+	Input     process.Input   `json:"input"`
+	Window    process.Size    `json:"window"`
+	Signal    int             `json:"signal"`
+	Tree      bool            `json:"tree"`
+	TailBytes *int64          `json:"tailBytes"`
+	Follow    bool            `json:"follow"`
+	Plan      services.Plan   `json:"plan"`
+
+	Target    files.Target `json:"target"`
+	Range     *files.Range `json:"range"`
+	Recursive bool         `json:"recursive"`
+	Mode      *uint32      `json:"mode"`
+	NewMode   uint32       `json:"newMode"`
+	To        string       `json:"to"`
+	Overwrite bool         `json:"overwrite"`
+	Query     files.Query  `json:"query"`
+	Exclude   []string     `json:"exclude"`
+	Tar       bool         `json:"tar"`
+	Size      int64        `json:"size"`
 }
 
 type reply struct {
@@ -28,10 +52,21 @@ type reply struct {
 	Error  *fault.Fault `json:"error,omitempty"`
 }
 
+var nothing = struct{}{}
+
+// handler returns the call's result, unless it has sent a reply of its own.
+type handler func(a *agent, c *call, r request) (any, error)
+
+var handlers = map[string]handler{
+	"ping": func(*agent, *call, request) (any, error) { return nothing, nil },
+	"sync": func(a *agent, _ *call, _ request) (any, error) { return nothing, a.system.SyncDisk() },
+}
+
 // call is a stream that carries, each way, a JSON head after its length and then a body.
 type call struct {
 	*channel.Stream
 	replied bool
+	body    *bufio.Writer
 }
 
 func (c *call) readRequest() (r request, err error) {
@@ -67,106 +102,86 @@ func (c *call) answer(result any, body []byte) error {
 	return c.Finish(body)
 }
 
+// begin starts a reply with a body of records. Its writer keeps its first error, and finish returns it.
+func (c *call) begin(result any) {
+	if c.body == nil {
+		c.body = bufio.NewWriterSize(c.Stream, channel.MaxPayloadBytes)
+		_, _ = c.body.Write(c.head(reply{Result: result}))
+	}
+}
+
+// The kinds of record, which docs/formats.md describes.
+const (
+	recordBytes = iota + 1
+	recordStdout
+	recordStderr
+	recordItem
+	recordEnd
+	recordError
+)
+
+func recordHeader(out []byte, kind byte, length int) []byte {
+	return binary.LittleEndian.AppendUint32(append(out, kind), uint32(length))
+}
+
+func (c *call) record(kind byte, payload []byte) error {
+	c.begin(nothing)
+	_, _ = c.body.Write(recordHeader(nil, kind, len(payload)))
+	_, err := c.body.Write(payload)
+	return err
+}
+
+func (c *call) jsonRecord(kind byte, value any) error {
+	text, _ := json.Marshal(value) // as in head
+	return c.record(kind, text)
+}
+
+func (c *call) Add(item any) error { return c.jsonRecord(recordItem, item) }
+
+func (c *call) finish(kind byte, last any) error {
+	_ = c.jsonRecord(kind, last) // Flush returns its error again
+	if err := c.body.Flush(); err != nil {
+		return err
+	}
+	return c.Finish(nil)
+}
+
+func sendItems[Item any](c *call, items []Item) (any, error) {
+	for _, item := range items {
+		if err := c.Add(item); err != nil {
+			return nil, err
+		}
+	}
+	return nil, c.finish(recordEnd, nothing)
+}
+
+// serve's own writes fail only if hostd has stopped listening.
 func (a *agent) serve(stream *channel.Stream) {
 	defer stream.Reset()
 	c := &call{Stream: stream}
-	r, err := c.readRequest()
-	if err == nil {
-		err = a.dispatch(c, r)
-	}
-	if err != nil && !c.replied {
-		_ = c.Finish(c.head(reply{Error: fault.Of(err)})) // fails only if hostd has stopped listening
-	}
-}
-
-func (a *agent) dispatch(c *call, r request) (err error) {
-	switch r.Op {
-	case "exec":
-		return a.exec(c, r.Command)
-	case "read":
-		return files.Read(r.Target, r.Range, c.sendFile)
-	case "list":
-		return c.sendEntries(r.Target)
-	case "write":
-		err = files.Write(r.Target, c)
-	case "remove":
-		err = files.Remove(r.Target, r.Recursive)
-	case "sync":
-		err = a.system.SyncDisk()
-	case "ping":
+	result, err := a.dispatch(c)
+	switch {
+	case err != nil && c.body != nil:
+		_ = c.finish(recordError, fault.Of(err))
+	case c.replied:
+	case err != nil:
+		_ = c.Finish(c.head(reply{Error: fault.Of(err)}))
 	default:
-		err = fault.New(fault.Invalid, "this sandbox's agent does not know the call %q", r.Op)
+		_ = c.answer(result, nil)
 	}
-	if err != nil {
-		return err
-	}
-	return c.answer(struct{}{}, nil)
 }
 
-// exec starts nothing until all of stdin is here, so that a cut request can be sent again.
-func (a *agent) exec(c *call, command process.Command) error {
-	stdin, err := io.ReadAll(c)
+func (a *agent) dispatch(c *call) (any, error) {
+	r, err := c.readRequest()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	entry, isNew, err := a.ledger.Claim(command.ID)
-	if err != nil {
-		return err
+	handle := handlers[r.Op]
+	if handle == nil {
+		return nil, fault.New(fault.Invalid, "this sandbox's agent does not know the call %q", r.Op)
 	}
-	if isNew {
-		go func() {
-			if err := a.runner.Run(command, stdin, func(result process.Result) { a.ledger.End(entry, result, nil) }); err != nil {
-				a.ledger.End(entry, process.Result{}, err)
-			}
-		}()
+	if r.Once == "" {
+		return handle(a, c, r)
 	}
-	select {
-	case <-entry.Done:
-	case <-c.Closed():
-		return channel.ErrReset
-	}
-	result, err := a.ledger.Collect(entry)
-	if err != nil {
-		return err
-	}
-	return c.answer(result, result.Output)
-}
-
-func (c *call) sendFile(extent files.Extent, content io.Reader) error {
-	first := make([]byte, min(extent.Length, 16<<10))
-	if _, err := io.ReadFull(content, first); err != nil {
-		return err
-	}
-	if int64(len(first)) == extent.Length {
-		return c.answer(extent, first)
-	}
-	if _, err := c.Write(append(c.head(reply{Result: extent}), first...)); err != nil {
-		return err
-	}
-	// Four full frames at a time. A file that shrank ends in a reset, never as if it were whole.
-	count, err := io.CopyBuffer(c, content, make([]byte, 4*channel.MaxPayloadBytes))
-	if err != nil {
-		return err
-	}
-	if count+int64(len(first)) < extent.Length {
-		return io.ErrUnexpectedEOF
-	}
-	return c.Finish(nil)
-}
-
-func (c *call) sendEntries(target files.Target) error {
-	entries, err := files.List(target)
-	if err != nil {
-		return err
-	}
-	lines := bufio.NewWriterSize(c, channel.MaxPayloadBytes)
-	// The writer keeps its first error, and Flush returns it.
-	_, _ = lines.Write(c.head(reply{Result: struct{}{}}))
-	for _, entry := range entries {
-		_ = json.NewEncoder(lines).Encode(entry)
-	}
-	if err := lines.Flush(); err != nil {
-		return err
-	}
-	return c.Finish(nil)
+	return a.outcomes.once(r.Once, func() (any, error) { return handle(a, c, r) })
 }

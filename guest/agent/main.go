@@ -12,13 +12,21 @@ import (
 
 	"catnap/guest/boot"
 	"catnap/guest/channel"
+	"catnap/guest/files"
+	"catnap/guest/output"
 	"catnap/guest/process"
+	"catnap/guest/services"
+	"catnap/guest/watch"
 )
 
 type agent struct {
-	system boot.System
-	runner *process.Runner
-	ledger *process.Ledger
+	system    boot.System
+	runner    *process.Runner
+	processes *process.Table
+	services  *services.Supervisor
+	uploads   *files.Uploads
+	watches   *watch.Watches
+	outcomes  outcomes
 }
 
 // Keeps the main thread from the goroutines that change their thread's identity: it is what /proc/1 shows.
@@ -39,11 +47,13 @@ func main() {
 	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 65536, Max: 1 << 20}); err != nil {
 		log.Fatal(err)
 	}
-	runner, err := process.NewRunner()
+	runner, err := process.NewRunner(system.NewScratchFile)
 	if err != nil {
 		log.Fatal(err)
 	}
-	a := &agent{system: system, runner: runner, ledger: process.NewLedger()}
+	processes := process.NewTable(runner.Launch, max(output.KeptBytes+16<<20, system.DiskBytes()/10))
+	a := &agent{system: system, runner: runner, processes: processes,
+		services: services.NewSupervisor(processes), uploads: files.NewUploads(), watches: watch.NewWatches()}
 	failed := make(chan error)
 	go func() { failed <- channel.NewLink(system.Port, a.serve, a.control).Serve() }()
 	log.Fatal(<-failed)

@@ -176,6 +176,22 @@ func ioctl(descriptor, request uintptr, argument unsafe.Pointer) error {
 	return nil
 }
 
+// NewScratchFile makes a file on the disk that has no name, so a crash leaves nothing of it.
+func (s System) NewScratchFile() (*os.File, error) {
+	const nameless = 0x410000 // O_TMPFILE
+	descriptor, err := syscall.Openat(int(s.Disk.Fd()), ".", nameless|syscall.O_RDWR|syscall.O_CLOEXEC, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(descriptor), "scratch"), nil
+}
+
+func (s System) DiskBytes() int64 {
+	var status syscall.Statfs_t
+	_ = syscall.Fstatfs(int(s.Disk.Fd()), &status) // cannot fail for a folder that is open
+	return int64(status.Blocks) * status.Bsize
+}
+
 // SyncDisk writes out the root disk alone: a filesystem that a frozen process serves would never answer.
 func (s System) SyncDisk() error {
 	const sysSyncfs = 306

@@ -11,6 +11,11 @@ const (
 	Invalid          = "invalid_request"
 	PermissionDenied = "permission_denied"
 	FileNotFound     = "file_not_found"
+	ProcessNotFound  = "process_not_found"
+	ServiceNotFound  = "service_not_found"
+	UploadNotFound   = "upload_not_found"
+	InputClosed      = "input_closed"
+	ServiceNotReady  = "service_not_ready"
 	FileConflict     = "file_conflict"
 	DiskFull         = "disk_full"
 	BadRange         = "range_not_satisfiable"
@@ -50,6 +55,7 @@ var codeOfErrno = map[syscall.Errno]string{
 	syscall.ENOTEMPTY:    FileConflict,
 	syscall.EEXIST:       FileConflict,
 	syscall.EBUSY:        FileConflict,
+	syscall.EXDEV:        FileConflict,
 	syscall.ELOOP:        FileConflict,
 	syscall.ENAMETOOLONG: Invalid,
 	syscall.EINVAL:       Invalid,

@@ -17,7 +17,8 @@ type Target struct {
 	Sudo bool `json:"sudo"`
 }
 
-func (t Target) with(work func(path string, owner account.Account) error) error {
+// With runs work with the resolved path and the permissions that the target has.
+func (t Target) With(work func(path string, owner account.Account) error) error {
 	owner, err := account.Lookup(t.User)
 	if err != nil {
 		return err

@@ -34,10 +34,14 @@ func typeOf(mode fs.FileMode) string {
 	return "other"
 }
 
+func entryOf(name string, info fs.FileInfo) Entry {
+	return Entry{name, typeOf(info.Mode()), info.Size(), info.Sys().(*syscall.Stat_t).Mode & 0o7777, info.ModTime().UnixMilli()}
+}
+
 // List returns a folder's entries by name, without following links.
 func List(target Target) ([]Entry, error) {
 	entries := []Entry{}
-	err := target.with(func(path string, _ account.Account) error {
+	err := target.With(func(path string, _ account.Account) error {
 		folder, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 		if err != nil {
 			return err
@@ -58,8 +62,7 @@ func List(target Target) ([]Entry, error) {
 			} else if err != nil {
 				return err
 			}
-			mode := info.Sys().(*syscall.Stat_t).Mode & 0o7777
-			entries = append(entries, Entry{name, typeOf(info.Mode()), info.Size(), mode, info.ModTime().UnixMilli()})
+			entries = append(entries, entryOf(name, info))
 		}
 		return nil
 	})
@@ -67,7 +70,7 @@ func List(target Target) ([]Entry, error) {
 }
 
 func Remove(target Target, recursive bool) error {
-	return target.with(func(path string, _ account.Account) error {
+	return target.With(func(path string, _ account.Account) error {
 		if !recursive {
 			return os.Remove(path)
 		}

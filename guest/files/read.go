@@ -55,7 +55,7 @@ func requireRegular(path string, info os.FileInfo) error {
 }
 
 func Read(target Target, wanted *Range, send func(Extent, io.Reader) error) error {
-	return target.with(func(path string, _ account.Account) error {
+	return target.With(func(path string, _ account.Account) error {
 		// Without O_NONBLOCK, opening a named pipe would wait for a writer.
 		file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 		if err != nil {

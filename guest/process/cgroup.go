@@ -7,7 +7,9 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 const (
@@ -15,6 +17,8 @@ const (
 	commandsCgroup    = "/sys/fs/cgroup/commands"
 	agentReserveBytes = 32 << 20
 	maxSpareCgroups   = 4
+	// After a kill, the time that a tree gets to die before the caller hears of it.
+	killWait = 5 * time.Second
 )
 
 // cgroup holds one command and all its descendants, whatever session they join.
@@ -22,7 +26,7 @@ type cgroup struct {
 	path     string
 	folder   int
 	oomKills int
-	killed   bool
+	killed   atomic.Bool
 }
 
 // cgroups reuses empty cgroups, because making one takes longer than a small command.
@@ -97,8 +101,10 @@ func (c *cgroups) take() (*cgroup, error) {
 	return &cgroup{path: path, folder: folder}, err
 }
 
-func (c *cgroups) release(group *cgroup) {
-	reusable := !group.killed && !group.isPopulated()
+// release reports whether the cgroup is empty, after which its last user must not touch it.
+func (c *cgroups) release(group *cgroup) (isEmpty bool) {
+	isEmpty = !group.isPopulated()
+	reusable := isEmpty && !group.killed.Load()
 	if reusable {
 		group.oomKills = group.countOOMKills()
 	}
@@ -106,10 +112,11 @@ func (c *cgroups) release(group *cgroup) {
 	defer c.mutex.Unlock()
 	if reusable && len(c.spare) < maxSpareCgroups {
 		c.spare = append(c.spare, group)
-		return
+	} else {
+		syscall.Close(group.folder)
+		c.occupied = append(c.occupied, group)
 	}
-	syscall.Close(group.folder)
-	c.occupied = append(c.occupied, group)
+	return isEmpty
 }
 
 func (c *cgroups) removeVacated() {
@@ -126,7 +133,30 @@ func (g *cgroup) isPopulated() bool { return readField(g.path+"/cgroup.events", 
 
 func (g *cgroup) countOOMKills() int { return readField(g.path+"/memory.events", "oom_kill") }
 
-func (g *cgroup) kill() error {
-	g.killed = true
-	return writeValue(g.path+"/cgroup.kill", 1)
+func (g *cgroup) pids() (pids []int) {
+	text, _ := os.ReadFile(g.path + "/cgroup.procs") // a cgroup that is gone has none
+	for _, field := range bytes.Fields(text) {
+		if pid, _ := strconv.Atoi(string(field)); pid > 1 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// signal fails only for what has ended already. SIGKILL alone also reaches a child that is being forked.
+func (g *cgroup) signal(signal syscall.Signal) {
+	if signal == syscall.SIGKILL {
+		g.killed.Store(true)
+		_ = writeValue(g.path+"/cgroup.kill", 1)
+		return
+	}
+	for _, pid := range g.pids() {
+		_ = syscall.Kill(pid, signal)
+	}
+}
+
+func (g *cgroup) awaitEmpty() {
+	for start := time.Now(); g.isPopulated() && time.Since(start) < killWait; {
+		time.Sleep(5 * time.Millisecond)
+	}
 }

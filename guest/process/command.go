@@ -1,18 +1,21 @@
 package process
 
 import (
+	"cmp"
+	"crypto/rand"
 	"errors"
 	"maps"
 	"os"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"catnap/guest/account"
 	"catnap/guest/fault"
 )
 
-// Command has either a Script for the shell or an Argv that is run as it is.
+// Command has a Script for the shell, or an Argv that is run as it is, or else is the shell itself.
 type Command struct {
 	ID        string            `json:"id"`
 	Script    string            `json:"script"`
@@ -22,6 +25,22 @@ type Command struct {
 	User      string            `json:"user"`
 	Sudo      bool              `json:"sudo"`
 	TimeoutMs int64             `json:"timeoutMs"`
+	Pty       *Size             `json:"pty"`
+	KeepAwake bool              `json:"keepAwake"`
+	OpenInput bool              `json:"openInput"`
+	Service   string            `json:"-"`
+	IsExec    bool              `json:"-"`
+}
+
+func NewID() string { return "pr" + strings.ToLower(rand.Text()[:20]) }
+
+func (c Command) describe(started time.Time) Info {
+	const maxShownBytes = 500
+	shown := cmp.Or(c.Script, strings.Join(c.Argv, " "))
+	if len(shown) > maxShownBytes {
+		shown = strings.ToValidUTF8(shown[:maxShownBytes], "") + "…"
+	}
+	return Info{ID: c.ID, Cmd: shown, User: c.User, Service: c.Service, Pty: c.Pty, KeepAwake: c.KeepAwake, StartedAtMs: started.UnixMilli()}
 }
 
 const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -47,21 +66,31 @@ func (c Command) prepare() (l launch, err error) {
 		"PATH": l.account.Home + "/.local/bin:" + systemPath, "HOME": l.account.Home,
 		"USER": c.User, "LOGNAME": c.User, "LANG": "C.UTF-8",
 	}
+	if c.Pty != nil {
+		env["TERM"], env["SHELL"] = "xterm-256color", findShell()
+	}
 	maps.Copy(env, c.Env)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		l.env = append(l.env, name+"="+env[name])
 	}
 	if len(c.Argv) == 0 {
-		l.path = "/bin/bash"
-		if !hasKind(l.path, syscall.S_IFREG) {
-			l.path = "/bin/sh"
+		l.path = findShell()
+		l.argv = []string{strings.TrimPrefix(l.path, "/bin/")}
+		if c.Script != "" {
+			l.argv = append(l.argv, "-c", "--", c.Script)
 		}
-		l.argv = []string{strings.TrimPrefix(l.path, "/bin/"), "-c", "--", c.Script}
 		return l, nil
 	}
 	l.argv = c.Argv
 	l.path, err = findProgram(c.Argv[0], env["PATH"], l.cwd)
 	return l, err
+}
+
+func findShell() string {
+	if hasKind("/bin/bash", syscall.S_IFREG) {
+		return "/bin/bash"
+	}
+	return "/bin/sh"
 }
 
 func hasKind(path string, kind uint32) bool {

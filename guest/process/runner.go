@@ -2,42 +2,32 @@
 package process
 
 import (
-	"log"
+	"bytes"
 	"os"
 	"sync"
 	"syscall"
 	"time"
+
+	"catnap/guest/output"
 )
-
-// After a kill, the time that the rest of the tree gets to die before the result is sent.
-const killWait = 5 * time.Second
-
-type Result struct {
-	Reason      string `json:"reason"`
-	ExitCode    *int   `json:"exitCode"`
-	Signal      *int   `json:"signal"`
-	Truncated   bool   `json:"truncated"`
-	DurationMs  int64  `json:"durationMs"`
-	StdoutBytes int    `json:"stdoutBytes"`
-	// Output is stdout followed by stderr.
-	Output []byte `json:"-"`
-}
 
 type Runner struct {
 	cgroups *cgroups
 	spawner *spawner
+	newFile func() (*os.File, error)
 	// Locked while commands are frozen: a fork into a frozen cgroup would stop the agent with it.
 	gate   sync.RWMutex
 	frozen bool
 }
 
-func NewRunner() (*Runner, error) {
+// NewRunner takes a source of nameless files, for output.
+func NewRunner(newFile func() (*os.File, error)) (*Runner, error) {
 	groups, err := newCgroups()
 	if err != nil {
 		return nil, err
 	}
 	children, err := newSpawner()
-	return &Runner{cgroups: groups, spawner: children}, err
+	return &Runner{cgroups: groups, spawner: children, newFile: newFile}, err
 }
 
 // SetFrozen stops or continues all user code. One goroutine alone may call it.
@@ -54,42 +44,72 @@ func (r *Runner) SetFrozen(frozen bool) error {
 	return r.cgroups.setFrozen(frozen)
 }
 
-// Run calls deliver as soon as the command has ended, and tidies up after that.
-func (r *Runner) Run(command Command, stdin []byte, deliver func(Result)) error {
+// Launch starts a command. supervise must then be called. It returns when all is tidied up, and calls
+// ended before Done is closed.
+func (r *Runner) Launch(command Command, stdin []byte) (p *Process, supervise func(ended func(Heads)), err error) {
 	l, err := command.prepare()
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	group, err := r.cgroups.take()
 	if err != nil {
-		return l.explain(err)
+		return nil, nil, l.explain(err)
 	}
-	defer r.cgroups.release(group)
-
 	started := time.Now()
-	pipes, exit, err := r.start(l, group, command.Sudo)
+	p = &Process{Done: make(chan struct{}), Output: output.NewLog(r.newFile), group: group, info: command.describe(started)}
+	sources, exit, err := r.start(p, l, command)
 	if err != nil {
-		return l.explain(err)
+		r.cgroups.release(group)
+		return nil, nil, l.explain(err)
 	}
-	feed(pipes[0], stdin)
-	stdout, stderr := collect(pipes[1]), collect(pipes[2])
-	result := await(exit, group, time.Duration(command.TimeoutMs)*time.Millisecond)
-	result.DurationMs = time.Since(started).Milliseconds()
-	stdout.finish()
-	stderr.finish()
-	result.Truncated = stdout.truncated || stderr.truncated
-	result.StdoutBytes, result.Output = len(stdout.kept), append(stdout.kept, stderr.kept...)
-	deliver(result)
-	return nil
+	feedFirst(p.inlet, stdin, command.OpenInput)
+	return p, func(ended func(Heads)) {
+		captures := startCaptures(p.Output, sources, command.IsExec)
+		result := await(exit, group, time.Duration(command.TimeoutMs)*time.Millisecond)
+		result.DurationMs = time.Since(started).Milliseconds()
+		heads := p.finishCaptures(captures)
+		p.mutex.Lock()
+		p.info.Exit = &result
+		p.mutex.Unlock()
+		p.Output.Close()
+		ended(heads)
+		close(p.Done)
+
+		p.mutex.Lock()
+		defer p.mutex.Unlock()
+		if r.cgroups.release(group) {
+			p.group = nil
+		}
+	}, nil
 }
 
-func (r *Runner) start(l launch, group *cgroup, sudo bool) (pipes []*os.File, exit <-chan syscall.WaitStatus, err error) {
+// start returns the agent's ends of the outputs.
+func (r *Runner) start(p *Process, l launch, command Command) (sources []*os.File, exit <-chan syscall.WaitStatus, err error) {
 	attributes := syscall.ProcAttr{Dir: l.cwd, Env: l.env, Sys: &syscall.SysProcAttr{
 		Setsid:      true,
+		Setctty:     command.Pty != nil,
 		Credential:  &syscall.Credential{Uid: l.account.UID, Gid: l.account.GID, Groups: l.account.Groups},
 		UseCgroupFD: true,
-		CgroupFD:    group.folder,
+		CgroupFD:    p.group.folder,
 	}}
+	spawn := func() {
+		r.gate.RLock()
+		defer r.gate.RUnlock()
+		p.info.Pid, exit, err = r.spawner.spawn(l.path, l.argv, &attributes, command.Sudo)
+	}
+	if command.Pty != nil {
+		if p.terminal, err = openTerminal(*command.Pty, l.account.UID); err != nil {
+			return nil, nil, err
+		}
+		slave := uintptr(p.terminal.slave)
+		attributes.Files, p.inlet = []uintptr{slave, slave, slave}, newInlet(p.terminal.master, true)
+		if spawn(); err != nil {
+			p.terminal.close()
+		}
+		return []*os.File{p.terminal.master}, exit, err
+	}
+
+	var pipes []*os.File
 	defer func() {
 		for i, descriptor := range attributes.Files {
 			syscall.Close(int(descriptor))
@@ -101,60 +121,93 @@ func (r *Runner) start(l launch, group *cgroup, sudo bool) (pipes []*os.File, ex
 	for _, agentEnd := range [...]int{1, 0, 0} {
 		ours, theirs, err := newPipe(agentEnd, l.account.UID)
 		if err != nil {
-			return pipes, nil, err
+			return nil, nil, err
 		}
 		pipes, attributes.Files = append(pipes, ours), append(attributes.Files, uintptr(theirs))
 	}
-	r.gate.RLock()
-	defer r.gate.RUnlock()
-	exit, err = r.spawner.spawn(l.path, l.argv, &attributes, sudo)
-	return pipes, exit, err
+	p.inlet = newInlet(pipes[0], false)
+	spawn()
+	return pipes[1:], exit, err
 }
 
-func feed(pipe *os.File, stdin []byte) {
-	if len(stdin) == 0 {
-		pipe.Close()
-		return
+// feedFirst takes the inlet's turn at once, so that no later input can overtake this.
+func feedFirst(i *inlet, stdin []byte, keepOpen bool) {
+	i.turn <- struct{}{}
+	write := func() {
+		_, _ = bytes.NewReader(stdin).WriteTo(i.file) // a command need not read its input
+		if !keepOpen && !i.isTerminal {
+			i.file.Close()
+		}
+		<-i.turn
 	}
-	go func() {
-		defer pipe.Close()
-		_, _ = pipe.Write(stdin) // a command need not read its input
-	}()
+	if len(stdin) == 0 {
+		write()
+	} else {
+		go write()
+	}
+}
+
+func startCaptures(log *output.Log, sources []*os.File, keepHeads bool) (captures []*capture) {
+	for kind, source := range sources {
+		c := &capture{source: source, log: log, kind: output.Kind(kind), stopped: make(chan error, 1)}
+		if keepHeads {
+			c.headLimit = maxHeadBytes
+		}
+		captures = append(captures, c)
+		go c.run()
+	}
+	return captures
+}
+
+func (p *Process) finishCaptures(captures []*capture) (heads Heads) {
+	for _, c := range captures {
+		switch ended := c.finish(); {
+		case p.terminal != nil:
+			p.terminal.close()
+		case ended:
+			c.source.Close()
+		default:
+			go dropRest(c.source)
+		}
+		heads.Truncated, heads.Bytes = heads.Truncated || c.truncated, append(heads.Bytes, c.head...)
+	}
+	heads.StdoutBytes = len(captures[0].head)
+	p.inlet.file.Close()
+	return heads
 }
 
 // await counts the timeout on the guest's monotonic clock, which stands still in standby.
-func await(exit <-chan syscall.WaitStatus, group *cgroup, timeout time.Duration) Result {
+func await(exit <-chan syscall.WaitStatus, group *cgroup, timeout time.Duration) Exit {
 	var expired <-chan time.Time
 	if timeout > 0 {
 		expired = time.After(timeout)
 	}
+	var result Exit
 	select {
 	case status := <-exit:
-		return describe(status, group)
+		result = describe(status, group)
 	case <-expired:
+		group.signal(syscall.SIGKILL)
+		if result = describe(<-exit, group); result.Signal != nil {
+			result.Reason = "timeout"
+		}
 	}
-	if err := group.kill(); err != nil {
-		log.Printf("kill after a timeout: %v", err)
-	}
-	result := describe(<-exit, group)
-	for start := time.Now(); group.isPopulated() && time.Since(start) < killWait; {
-		time.Sleep(5 * time.Millisecond)
-	}
-	if result.Signal != nil {
-		result.Reason = "timeout"
+	if group.killed.Load() {
+		group.awaitEmpty()
 	}
 	return result
 }
 
-func describe(status syscall.WaitStatus, group *cgroup) Result {
+func describe(status syscall.WaitStatus, group *cgroup) Exit {
 	const killedChildStatus = 128 + int(syscall.SIGKILL) // what a shell exits with
 	code, signal := status.ExitStatus(), int(status.Signal())
-	if (status.Signal() == syscall.SIGKILL || code == killedChildStatus) && group.countOOMKills() > group.oomKills {
+	wasKilled := status.Signal() == syscall.SIGKILL || code == killedChildStatus
+	if wasKilled && !group.killed.Load() && group.countOOMKills() > group.oomKills {
 		signal = int(syscall.SIGKILL)
-		return Result{Reason: "oom", Signal: &signal}
+		return Exit{Reason: "oom", Signal: &signal}
 	}
 	if status.Signaled() {
-		return Result{Reason: "signaled", Signal: &signal}
+		return Exit{Reason: "signaled", Signal: &signal}
 	}
-	return Result{Reason: "exited", ExitCode: &code}
+	return Exit{Reason: "exited", ExitCode: &code}
 }

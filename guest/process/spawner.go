@@ -63,7 +63,7 @@ func (s *spawner) reap() {
 	}
 }
 
-func (s *spawner) spawn(path string, argv []string, attributes *syscall.ProcAttr, sudo bool) (<-chan syscall.WaitStatus, error) {
+func (s *spawner) spawn(path string, argv []string, attributes *syscall.ProcAttr, sudo bool) (int, <-chan syscall.WaitStatus, error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	var pid int
@@ -79,9 +79,9 @@ func (s *spawner) spawn(path string, argv []string, attributes *syscall.ProcAttr
 		s.restricted <- fork
 	}
 	if err := <-forked; err != nil {
-		return nil, err
+		return 0, nil, err
 	}
 	exit := make(chan syscall.WaitStatus, 1)
 	s.exits[pid] = exit
-	return exit, nil
+	return pid, exit, nil
 }

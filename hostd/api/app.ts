@@ -1,10 +1,19 @@
 import type { HttpBindings } from '@hono/node-server'
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response'
 import { type Context, Hono } from 'hono'
-import { z } from 'zod'
+import type { z } from 'zod'
 import { ApiError } from '../../protocol/errors.ts'
-import { parseRange, RemoveQuery } from '../../protocol/files.ts'
-import { CreateMachine, MachineExec, MachineSettings, MachineStandby, SandboxId } from '../../protocol/host-api.ts'
+import {
+  CreateMachine,
+  MachineCall,
+  MachineDownload,
+  MachineOutput,
+  MachineSettings,
+  MachineStandby,
+  MachineUpload,
+  MachineWatch,
+  SandboxId,
+} from '../../protocol/host-api.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { parseInput, parseJson, readLimited } from '../../protocol/parse.ts'
 import { verify } from '../../protocol/signing.ts'
@@ -12,10 +21,12 @@ import type { HostIdentity } from '../control/worker-client.ts'
 import type { Log } from '../log.ts'
 import type { Fleet } from '../machines/fleet.ts'
 import type { Machine } from '../machines/machine.ts'
-import { runCommand } from './exec.ts'
-import { removeFile, sendFile, sendListing, writeFile } from './files.ts'
+import { relayCall } from './calls.ts'
+import { sendOutput } from './output.ts'
 import { ReplayGuard } from './replay-guard.ts'
 import { failureReply, slowReply } from './replies.ts'
+import { download, upload } from './transfers.ts'
+import { sendChanges } from './watch.ts'
 
 interface HostEnv {
   Bindings: HttpBindings
@@ -24,8 +35,6 @@ interface HostEnv {
 
 /** A user's body, with room for the sandbox's variables beside it. */
 const MAX_BODY_BYTES = 2 * LIMITS.jsonBodyBytes
-
-const TargetQuery = z.object({ ...RemoveQuery.shape, sudo: z.stringbool() })
 
 function bodyOf<Schema extends z.ZodType>(c: Context<HostEnv>, schema: Schema): z.infer<Schema> {
   return parseInput(schema, parseJson(c.var.body))
@@ -37,12 +46,10 @@ export function createApp(fleet: Fleet, { hostId, key }: HostIdentity, log: Log)
   const replays = new ReplayGuard(Date.now())
   const idOf = (c: Context<HostEnv>): string => parseInput(SandboxId, c.req.param('id'))
   const machineOf = (c: Context<HostEnv>): Machine => fleet.get(idOf(c), c.var.epoch)
-  const targetOf = (c: Context<HostEnv>): z.infer<typeof TargetQuery> =>
-    parseInput(TargetQuery, Object.fromEntries(new URL(c.req.url).searchParams))
 
   app.use(async (c, next) => {
     const { incoming } = c.env
-    const isStreamed = c.req.method === 'PUT' && c.req.path.endsWith('/files')
+    const isStreamed = c.req.method === 'PUT' && c.req.path.endsWith('/upload')
     const claims = await verify(key, c.req.header('authorization'), async () => {
       const body = isStreamed ? null : await readLimited(incoming, MAX_BODY_BYTES)
       if (body) c.set('body', body)
@@ -71,23 +78,22 @@ export function createApp(fleet: Fleet, { hostId, key }: HostIdentity, log: Log)
   app.post('/sandboxes/:id/standby', (c) =>
     slowly(c, machineOf(c).standby(bodyOf(c, MachineStandby).tier, 'requested')),
   )
-  app.post('/sandboxes/:id/exec', (c) => slowly(c, runCommand(machineOf(c), bodyOf(c, MachineExec))))
+  app.post('/sandboxes/:id/call', (c) => slowly(c, relayCall(machineOf(c), bodyOf(c, MachineCall))))
 
-  app.get('/sandboxes/:id/dir', async (c) => {
-    await sendListing(machineOf(c), targetOf(c), c.env.outgoing)
-    return RESPONSE_ALREADY_SENT
-  })
-  app.get('/sandboxes/:id/files', async (c) => {
-    await sendFile(machineOf(c), targetOf(c), parseRange(c.req.header('range')), c.env.outgoing)
-    return RESPONSE_ALREADY_SENT
-  })
-  app.put('/sandboxes/:id/files', async (c) => {
-    await writeFile(machineOf(c), targetOf(c), c.env.incoming.iterator({ destroyOnReturn: false }))
-    return c.body(null, 204)
-  })
-  app.delete('/sandboxes/:id/files', async (c) => {
-    await removeFile(machineOf(c), targetOf(c), targetOf(c).recursive)
-    return c.body(null, 204)
+  const streamed = (sending: Promise<void>): Promise<Response> => sending.then(() => RESPONSE_ALREADY_SENT)
+
+  app.post('/sandboxes/:id/output', (c) =>
+    streamed(sendOutput(machineOf(c), bodyOf(c, MachineOutput), c.env.outgoing, log)),
+  )
+  app.post('/sandboxes/:id/watch', (c) =>
+    streamed(sendChanges(machineOf(c), bodyOf(c, MachineWatch), c.env.outgoing, log)),
+  )
+  app.post('/sandboxes/:id/download', (c) =>
+    streamed(download(machineOf(c), bodyOf(c, MachineDownload), c.env.outgoing)),
+  )
+  app.put('/sandboxes/:id/upload', async (c) => {
+    const request = parseInput(MachineUpload, parseJson(Buffer.from(c.req.query('request') ?? '', 'base64url')))
+    return c.json(await upload(machineOf(c), request, c.env.incoming.iterator({ destroyOnReturn: false })))
   })
 
   app.notFound(() => failureReply(new ApiError('not_supported', 'This hostd does not know the call; upgrade it.'), log))

@@ -7,7 +7,7 @@ import type { Log } from '../log.ts'
 
 const EARLY_HEADERS_AFTER_MS = 100
 
-function toApiError(error: unknown, requestId: string, log: Log): ApiError {
+export function toApiError(error: unknown, log: Log, requestId = newId('request')): ApiError {
   if (error instanceof ApiError) return error
   if (error instanceof StreamReset)
     return new ApiError('unavailable', `The call was cut off: ${error.message}. Try again.`)
@@ -26,7 +26,7 @@ function toApiError(error: unknown, requestId: string, log: Log): ApiError {
 
 export function failureReply(error: unknown, log: Log): Response {
   const requestId = newId('request')
-  return errorResponse(toApiError(error, requestId, log), requestId)
+  return errorResponse(toApiError(error, log, requestId), requestId)
 }
 
 /**

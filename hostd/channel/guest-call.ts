@@ -1,9 +1,12 @@
-import { z } from 'zod'
+import type { z } from 'zod'
 import { ApiError } from '../../protocol/errors.ts'
-import { GuestReply, type GuestRequest, MAX_REPLY_HEAD_BYTES } from '../../protocol/guest.ts'
+import type { GuestRequest } from '../../protocol/guest.ts'
 import { uint32 } from './frames.ts'
+import { GuestReply } from './guest-replies.ts'
 import type { Link } from './link.ts'
 import type { Stream } from './stream.ts'
+
+const MAX_HEAD_BYTES = 64 << 10
 
 export function malformed(what: string, cause?: unknown): ApiError {
   return new ApiError('guest_error', `The sandbox's agent sent ${what}.`, { cause })
@@ -15,7 +18,7 @@ export function encodeRequest(request: GuestRequest, body: Uint8Array = Buffer.o
   return Buffer.concat([uint32(head.length), head, body])
 }
 
-async function readUpTo(stream: Stream, count: number): Promise<Buffer> {
+export async function readUpTo(stream: Stream, count: number): Promise<Buffer> {
   const chunks: Buffer[] = []
   for (let missing = count; missing > 0;) {
     const chunk = await stream.read(missing)
@@ -24,26 +27,13 @@ async function readUpTo(stream: Stream, count: number): Promise<Buffer> {
     // Merged now and then, so that bytes which come one by one do not cost an object each.
     if (chunks.push(chunk) % 1024 === 0) chunks.push(Buffer.concat(chunks.splice(-1024)))
   }
-  return Buffer.concat(chunks)
+  return chunks.length === 1 && chunks[0] ? chunks[0] : Buffer.concat(chunks)
 }
 
 export async function readBody(stream: Stream, maxBytes: number): Promise<Buffer> {
   const body = await readUpTo(stream, maxBytes + 1)
   if (body.length > maxBytes) throw malformed('too long a reply')
   return body
-}
-
-export async function* readLines(stream: Stream, maxLineBytes: number): AsyncGenerator<Buffer> {
-  let pending = Buffer.of()
-  for await (const chunk of stream) {
-    pending = Buffer.concat([pending, chunk])
-    for (let end = pending.indexOf('\n'); end >= 0 && end <= maxLineBytes; end = pending.indexOf('\n')) {
-      yield pending.subarray(0, end)
-      pending = pending.subarray(end + 1)
-    }
-    if (pending.length > maxLineBytes) throw malformed('too long a line')
-  }
-  if (pending.length > 0) throw malformed('half a line')
 }
 
 export function parseGuestJson<Schema extends z.ZodType>(schema: Schema, bytes: Buffer): z.infer<Schema> {
@@ -57,16 +47,13 @@ export function parseGuestJson<Schema extends z.ZodType>(schema: Schema, bytes: 
 /** Returns the result in a reply's head, or throws the error in it. */
 export async function readResult<Schema extends z.ZodType>(stream: Stream, schema: Schema): Promise<z.infer<Schema>> {
   const prefix = await readUpTo(stream, 4)
-  if (prefix.length < 4 || prefix.readUInt32LE() > MAX_REPLY_HEAD_BYTES)
-    throw malformed('a reply of an impossible length')
+  if (prefix.length < 4 || prefix.readUInt32LE() > MAX_HEAD_BYTES) throw malformed('a reply of an impossible length')
   const { result, error } = parseGuestJson(GuestReply, await readUpTo(stream, prefix.readUInt32LE()))
   if (error) throw new ApiError(error.code, error.message)
   const parsed = schema.safeParse(result)
   if (!parsed.success) throw malformed('a malformed reply', parsed.error)
   return parsed.data
 }
-
-export const NoResult = z.object({})
 
 /** Cancels the stream after this long. `refresh` starts the time again. */
 export function limitTime(stream: Stream, ms: number, reason: () => Error): NodeJS.Timeout {
@@ -77,10 +64,15 @@ export function unanswered(ms: number): ApiError {
   return new ApiError('guest_error', `The sandbox did not answer within ${ms / 1000} seconds.`)
 }
 
-/** Makes a call whose reply says nothing but that it is done. */
-export async function ask(link: Link, request: GuestRequest, timeoutMs: number): Promise<void> {
+/** Makes a call whose reply is all in its head. */
+export async function ask<Schema extends z.ZodType>(
+  link: Link,
+  request: GuestRequest,
+  schema: Schema,
+  timeoutMs: number,
+): Promise<z.infer<Schema>> {
   using stream = link.open()
   using _timer = limitTime(stream, timeoutMs, () => unanswered(timeoutMs))
   await stream.write(encodeRequest(request), { last: true })
-  await readResult(stream, NoResult)
+  return await readResult(stream, schema)
 }

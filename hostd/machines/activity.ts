@@ -1,29 +1,44 @@
-export type CallKind = 'exec' | 'file'
+import type { GuestWork } from '../channel/guest-replies.ts'
+
+const CALL_KINDS = ['exec', 'wait', 'output', 'process', 'file'] as const
+export type CallKind = (typeof CALL_KINDS)[number]
 
 /** Guest CPU above this share of one core keeps a sandbox awake. */
 const BUSY_SHARE = 0.2
 const CPU_WINDOW_MS = 950
+const ASK_GUEST_EVERY_MS = 950
+/** How long after its last byte a terminal is named as a reason. */
+const TERMINAL_MS = 1000
+const NO_WORK: GuestWork = { keepAwake: false, foregroundJob: false }
 
 /** The idle rule. Times are on any one monotonic clock. */
 export class Activity {
-  readonly #calls: Record<CallKind, number> = { exec: 0, file: 0 }
-  /** Commands whose callers were told to ask again, and until when each is expected. */
-  readonly #expected = new Map<string, number>()
+  readonly #calls = new Map<CallKind, number>()
+  /** Calls whose callers were told to ask again, and until when each is expected. */
+  readonly #expected = new Map<string, { kind: CallKind; untilMs: number }>()
   #lastActiveMs = 0
   #window: { startMs: number; demandMs: number } | null = null
   /** Unknown from the end of a call, whose CPU time is not the background's, until a window has passed. */
   #cpu: 'busy' | 'quiet' | 'unknown' = 'unknown'
+  #terminalMs = -Infinity
+  #attachedTerminals = 0
+  #work = NO_WORK
+  #askedMs = -Infinity
+  /** When the guest last may have taken on work that it has to be asked about. */
+  #doubtedMs = -Infinity
+  /** When the last keep-awake lease ends. */
+  leasedUntilMs = -Infinity
 
   get callCount(): number {
-    return this.#calls.exec + this.#calls.file
+    return this.#calls.values().reduce((sum, count) => sum + count, 0)
   }
 
   begin(kind: CallKind): void {
-    this.#calls[kind]++
+    this.#calls.set(kind, (this.#calls.get(kind) ?? 0) + 1)
   }
 
   end(kind: CallKind, nowMs: number): void {
-    this.#calls[kind]--
+    this.#calls.set(kind, (this.#calls.get(kind) ?? 0) - 1)
     this.touch(nowMs)
   }
 
@@ -33,18 +48,50 @@ export class Activity {
     this.#cpu = 'unknown'
   }
 
-  expectCaller(processId: string, untilMs: number): void {
-    this.#expected.set(processId, untilMs)
+  expectCaller(callId: string, kind: CallKind, untilMs: number): void {
+    this.#expected.set(callId, { kind, untilMs })
   }
 
-  callerReturned(processId: string): void {
-    this.#expected.delete(processId)
+  callerReturned(callId: string): void {
+    this.#expected.delete(callId)
+  }
+
+  attachTerminal(): Disposable {
+    this.#attachedTerminals++
+    return { [Symbol.dispose]: () => this.#attachedTerminals-- }
+  }
+
+  terminalMoved(nowMs: number): void {
+    this.#lastActiveMs = this.#terminalMs = nowMs
+  }
+
+  /** Makes sure that the guest is asked once more. `known` holds until it has answered. */
+  doubtWork(nowMs: number, known: Partial<GuestWork> = {}): void {
+    this.#doubtedMs = nowMs
+    this.#work = { ...this.#work, ...known }
+  }
+
+  /** Only a guest that can have such work is asked, so that others are left in peace. */
+  #mayHaveWork(): boolean {
+    const { keepAwake, foregroundJob } = this.#work
+    return keepAwake || foregroundJob || this.#attachedTerminals > 0 || this.#doubtedMs > this.#askedMs
+  }
+
+  shouldAskGuest(nowMs: number): boolean {
+    return this.#mayHaveWork() && nowMs - this.#askedMs >= ASK_GUEST_EVERY_MS
+  }
+
+  /** `work` is null if the guest did not answer. */
+  guestAnswered(askedMs: number, work: GuestWork | null): void {
+    if (this.#doubtedMs > askedMs) return
+    this.#askedMs = askedMs
+    this.#work = work ?? this.#work
   }
 
   /** Call it a few times a second while awake. `readDemandMs` gives the VM's cumulative CPU demand. */
   observe(nowMs: number, readDemandMs: () => number): void {
-    if (this.#expected.size > 0) this.#lastActiveMs = nowMs
-    for (const [processId, untilMs] of this.#expected) if (untilMs <= nowMs) this.#expected.delete(processId)
+    if (this.#lastingReasons(nowMs).length > 0) this.#lastActiveMs = nowMs
+    for (const [callId, { untilMs }] of this.#expected) if (untilMs <= nowMs) this.#expected.delete(callId)
     if (this.#window && nowMs - this.#window.startMs < CPU_WINDOW_MS) return
     const demandMs = readDemandMs()
     if (this.#window) {
@@ -54,15 +101,28 @@ export class Activity {
     this.#window = { startMs: nowMs, demandMs }
   }
 
-  awakeBecause(): string[] {
+  #lastingReasons(nowMs: number): string[] {
+    const expected = new Set(this.#expected.values().map(({ kind }) => kind))
     return [
-      ...(this.#calls.exec > 0 || this.#expected.size > 0 ? ['exec'] : []),
-      ...(this.#calls.file > 0 ? ['file'] : []),
+      ...CALL_KINDS.filter((kind) => Boolean(this.#calls.get(kind)) || expected.has(kind)),
+      ...(this.#work.foregroundJob ? ['foregroundJob'] : []),
+      ...(this.#work.keepAwake ? ['keepAwake'] : []),
+      ...(this.leasedUntilMs > nowMs ? ['lease'] : []),
+    ]
+  }
+
+  awakeBecause(nowMs: number): string[] {
+    return [
+      ...this.#lastingReasons(nowMs),
+      ...(nowMs - this.#terminalMs < TERMINAL_MS ? ['terminal'] : []),
       ...(this.#cpu === 'busy' ? ['cpu'] : []),
     ]
   }
 
   isIdle(nowMs: number, idleSeconds: number): boolean {
-    return this.#cpu === 'quiet' && this.awakeBecause().length === 0 && nowMs - this.#lastActiveMs >= idleSeconds * 1000
+    // A job that the last keystroke started is known only to a question that came after it.
+    const isWorkKnown = !this.#mayHaveWork() || this.#askedMs > Math.max(this.#lastActiveMs, this.#doubtedMs)
+    const isQuiet = this.#cpu === 'quiet' && isWorkKnown && this.awakeBecause(nowMs).length === 0
+    return isQuiet && nowMs - this.#lastActiveMs >= idleSeconds * 1000
   }
 }

@@ -37,7 +37,7 @@ function newRecord(id: string, epoch: number, request: CreateMachine): MachineRe
 export class Fleet {
   readonly #host: HostContext
   readonly #machines = new Map<string, Machine>()
-  readonly #creating = new Map<string, Promise<Machine>>()
+  readonly #creating = new Map<string, Promise<void>>()
   /** Kept for as long as a create that was overtaken by its delete could still arrive. */
   readonly #deleted = new Map<string, Promise<MachineStatus | null>>()
 
@@ -115,15 +115,13 @@ export class Fleet {
     return machine.status()
   }
 
-  async #add(id: string, epoch: number, request: CreateMachine): Promise<Machine> {
+  async #add(id: string, epoch: number, request: CreateMachine): Promise<void> {
     const { reservations, bases, log } = this.#host
     reservations.admitNew(id, request.size)
     try {
       const store = await bases.clone(request.size, this.#folderOf(id))
-      const machine = new Machine(this.#host, newRecord(id, epoch, request), store)
-      this.#machines.set(id, machine)
+      this.#machines.set(id, new Machine(this.#host, newRecord(id, epoch, request), store))
       log.info({ sandbox: id, ...request.size }, 'created')
-      return machine
     } catch (error) {
       reservations.release(id)
       await remove(this.#folderOf(id))

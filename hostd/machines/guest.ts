@@ -4,6 +4,7 @@ import path from 'node:path'
 import { ApiError } from '../../protocol/errors.ts'
 import type { Violation } from '../channel/frames.ts'
 import { ask } from '../channel/guest-call.ts'
+import { NoResult } from '../channel/guest-replies.ts'
 import { Link } from '../channel/link.ts'
 import { remove } from '../durable-files.ts'
 import type { Log } from '../log.ts'
@@ -103,7 +104,7 @@ export class Guest {
     const ended = this.#requireVmm().ended.then((reason) =>
       Promise.reject(new ApiError('guest_error', `The guest ended: ${reason}.`)),
     )
-    await Promise.race([ask(this.link, { op: 'ping' }, PING_TIMEOUT_MS), ended])
+    await Promise.race([ask(this.link, { op: 'ping' }, NoResult, PING_TIMEOUT_MS), ended])
   }
 
   /** Resolves once no save needs the VM to stay paused. */
@@ -125,7 +126,7 @@ export class Guest {
     this.#resume = null
     if (sync) {
       this.link.control({ op: 'suspend' })
-      const synced = ask(this.link, { op: 'sync' }, SYNC_TIMEOUT_MS).catch((error: unknown) => {
+      const synced = ask(this.link, { op: 'sync' }, NoResult, SYNC_TIMEOUT_MS).catch((error: unknown) => {
         if (this.#vmm === vmm) this.#log.warn({ err: error }, 'the guest did not sync before standby')
       })
       await Promise.race([synced, vmm.ended])

@@ -1,6 +1,9 @@
+import { EventEmitter } from 'node:events'
 import { ApiError, hasCode, messageOf } from '../../protocol/errors.ts'
 import type { MachineSettings, MachineStatus } from '../../protocol/host-api.ts'
 import { Serial } from '../../protocol/serial.ts'
+import { ask } from '../channel/guest-call.ts'
+import { GuestWork } from '../channel/guest-replies.ts'
 import type { Link } from '../channel/link.ts'
 import { StreamReset } from '../channel/stream.ts'
 import { remove } from '../durable-files.ts'
@@ -21,10 +24,13 @@ const REPORT_EVERY_MS = 5000
 /** A sandbox that is called again within this time has not been saved in vain. */
 const SAVE_DELAY_MS = 1000
 const SAVE_RETRY_MS = 30_000
+const WORK_TIMEOUT_MS = 10_000
 
 /** One sandbox on this host. It decides when to change state, and a single queue orders the changes. */
 export class Machine {
   readonly activity = new Activity()
+  /** Each open stream of output or of file events listens here. */
+  readonly events = new EventEmitter<{ phase: [] }>().setMaxListeners(0)
   readonly #host: HostContext
   readonly #log: Log
   readonly #guest: Guest
@@ -35,6 +41,7 @@ export class Machine {
   #timer: NodeJS.Timeout | undefined
   /** The phase and run that the timer and the frozen cache were last set for. */
   #settledAs = ''
+  #isAskingGuest = false
 
   constructor(host: HostContext, record: MachineRecord, store: SnapshotStore) {
     this.#host = host
@@ -44,6 +51,7 @@ export class Machine {
     )
     this.#ledger = new Ledger(host, this.#guest, record)
     this.#transitions = new Transitions(host, this.#guest, this.#ledger, this.#log)
+    this.#takeUpLease()
   }
 
   get record(): MachineRecord {
@@ -55,11 +63,22 @@ export class Machine {
   }
 
   status(): MachineStatus {
-    return this.#ledger.status(this.activity.awakeBecause())
+    return this.#ledger.status(this.activity.awakeBecause(performance.now()))
   }
 
   configure(settings: MachineSettings): void {
     if (settings.version > this.record.settings.version) this.#ledger.commit({ settings })
+    this.#takeUpLease()
+  }
+
+  #takeUpLease(): void {
+    this.activity.leasedUntilMs = performance.now() + this.record.settings.awakeUntilMs - Date.now()
+  }
+
+  /** As it is once the changes that are under way have been made. */
+  async isAwake(): Promise<boolean> {
+    await this.#queue.drained()
+    return this.record.phase === 'running'
   }
 
   /** Wakes the guest if need be, and keeps it awake until the result is disposed of. */
@@ -100,8 +119,9 @@ export class Machine {
     return this.#change(async () => {
       const { phase } = this.record
       if (!this.#host.fence || (phase !== 'running' && phase !== 'frozen')) return
-      const isAtWork = phase === 'running' ? this.activity.awakeBecause().length > 0 : this.activity.callCount > 0
-      if (isAtWork) this.#ledger.note({ interrupted: true })
+      const reasons =
+        phase === 'running' ? this.activity.awakeBecause(performance.now()).length : this.activity.callCount
+      if (reasons > 0) this.#ledger.note({ interrupted: true })
       await this.#transitions.reach(goal, reason)
     })
   }
@@ -111,6 +131,7 @@ export class Machine {
   }
 
   adopt(vmm: Vmm | null): Promise<void> {
+    this.activity.doubtWork(performance.now())
     return this.#change(() => this.#transitions.adopt(vmm))
   }
 
@@ -188,6 +209,7 @@ export class Machine {
     const state = `${phase} ${run} ${vmm?.pid}`
     if (this.#settledAs === state) return
     this.#settledAs = state
+    this.events.emit('phase')
     clearTimeout(this.#timer)
     frozen.remove(this)
     if (phase === 'running') {
@@ -231,8 +253,18 @@ export class Machine {
     this.#ledger.note()
   }
 
+  async #askGuestForWork(): Promise<void> {
+    const askedMs = performance.now()
+    this.#isAskingGuest = true
+    // A guest that is too busy to answer is kept awake by its CPU, and asked again.
+    const work = await ask(this.#guest.link, { op: 'work' }, GuestWork, WORK_TIMEOUT_MS).catch(() => null)
+    this.#isAskingGuest = false
+    this.activity.guestAnswered(askedMs, work)
+  }
+
   async #tick(): Promise<void> {
     if (this.#queue.length > 0) return
+    if (!this.#isAskingGuest && this.activity.shouldAskGuest(performance.now())) void this.#askGuestForWork()
     this.activity.observe(performance.now(), () => this.#guest.vmm?.demandMs() ?? 0)
     if (this.activity.isIdle(performance.now(), this.record.settings.idleSeconds)) await this.standby('frozen', 'idle')
     else if (Date.now() - this.record.meter.atMs >= REPORT_EVERY_MS) this.#report()

@@ -1,9 +1,9 @@
 import { createHash } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
-import { GuestExit } from '../../protocol/guest.ts'
 import type { Size } from '../../protocol/sandboxes.ts'
-import { ask, encodeRequest, limitTime, readResult, unanswered } from '../channel/guest-call.ts'
+import { ask } from '../channel/guest-call.ts'
+import { GuestExecResult, NoResult } from '../channel/guest-replies.ts'
 import type { Link } from '../channel/link.ts'
 import { allocatedBytes, flush, remove, scratch, scratchPath } from '../durable-files.ts'
 import type { Log } from '../log.ts'
@@ -23,13 +23,11 @@ const WARM_UP = '/bin/true; ls / | cat; git --version; cat /etc/hosts /etc/machi
 const EVICTION_GRACE_MS = 60_000
 
 async function warmUp(link: Link): Promise<void> {
-  using stream = link.open()
-  using _timer = limitTime(stream, BOOT_TIMEOUT_MS, () => unanswered(BOOT_TIMEOUT_MS))
-  const command = { id: 'warm-up', script: WARM_UP, env: {}, user: 'user', sudo: true }
-  await stream.write(encodeRequest({ op: 'exec', command }), { last: true })
-  await readResult(stream, GuestExit)
+  const command = { id: 'warm-up', script: WARM_UP, user: 'user', sudo: true }
+  await ask(link, { op: 'exec', command }, GuestExecResult, BOOT_TIMEOUT_MS)
+  await ask(link, { op: 'removeProcess', id: command.id }, NoResult, BOOT_TIMEOUT_MS)
   link.control({ op: 'suspend' })
-  await ask(link, { op: 'sync' }, BOOT_TIMEOUT_MS)
+  await ask(link, { op: 'sync' }, NoResult, BOOT_TIMEOUT_MS)
 }
 
 /** Makes a store whose disk is freshly formatted and which has no memory. */

@@ -1,6 +1,7 @@
 import { addAbortListener } from 'node:events'
 import { ApiError, messageOf } from '../../protocol/errors.ts'
 import { ask } from '../channel/guest-call.ts'
+import { NoResult } from '../channel/guest-replies.ts'
 import { Link } from '../channel/link.ts'
 import type { Hypervisor, Vmm } from '../vmm/vmm.ts'
 import type { SnapshotStore } from './store.ts'
@@ -38,7 +39,7 @@ export async function bootGuest(
     link.connect(vmm.channel)
     link.release()
     signal?.throwIfAborted()
-    await ask(link, { op: 'ping' }, timeoutMs)
+    await ask(link, { op: 'ping' }, NoResult, timeoutMs)
     await prepare?.(link)
     link.disconnect()
     await vmm.pause()

@@ -111,15 +111,34 @@ test('a folder is removed with its contents only when asked', async () => {
   await expect(sandbox.files.list('doomed')).rejects.toMatchObject({ code: 'file_not_found' })
 })
 
-test('an upload that is cut off leaves the old file and no debris', async () => {
+test.each([
+  [
+    'in one request',
+    (body, signal) =>
+      fetch(platform.url + routeTo('cut/file'), {
+        method: 'PUT',
+        headers: { Authorization: `Bearer ${platform.apiKey}` },
+        body,
+        duplex: 'half',
+        signal,
+      }),
+  ],
+  ['in parts', (body, signal) => sandbox.files.write('cut/file', body, { signal })],
+])('an upload %s that is cut off leaves the old file and no debris', async (_, send) => {
   await sandbox.files.write('cut/file', 'old')
+  const usedMiB = async () => Number(await sh(sandbox, 'sync; df -m --output=used . | tail -1'))
+  const before = await usedMiB()
   const abort = new AbortController()
-  const endless = new ReadableStream({ start: (controller) => controller.enqueue(randomBytes(1 << 20)) })
-  const upload = sandbox.files.write('cut/file', endless, { signal: abort.signal })
-  await expect.poll(async () => (await sandbox.files.list('cut')).length).toBe(2)
+  const upload = send(
+    new ReadableStream({ start: (controller) => controller.enqueue(randomBytes(14 << 20)) }),
+    abort.signal,
+  )
+  await expect.poll(usedMiB).toBeGreaterThanOrEqual(before + 4)
+  expect(await sh(sandbox, 'ls -A cut; cat cut/file')).toBe('file\nold')
   abort.abort()
   await expect(upload).rejects.toThrow(/abort/)
-  await expect.poll(() => sh(sandbox, 'ls -A cut; cat cut/file')).toBe('file\nold')
+  await expect.poll(usedMiB).toBeLessThanOrEqual(before + 1)
+  expect(await sh(sandbox, 'ls -A cut; cat cut/file')).toBe('file\nold')
 })
 
 test('a reader that stalls holds up no other call, and one that leaves stops keeping the sandbox awake', async () => {

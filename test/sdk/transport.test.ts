@@ -77,13 +77,11 @@ test('retries end at maxRetries, and an abort ends them sooner', async () => {
   await expect(waiting).rejects.toThrow('enough')
 })
 
-test('an upload is sent again unless it is a stream, which is spent', async () => {
-  const { sandbox, requests } = await scripted([dropped, json(204), dropped])
+test('an upload is sent again, even from a stream', async () => {
+  const { sandbox, requests } = await scripted([dropped, json(204), dropped, json(204)])
   await sandbox.files.write('a', 'text')
-  await expect(sandbox.files.write('a', new Blob(['text']).stream())).rejects.toMatchObject({
-    code: 'connection_failed',
-  })
-  expect(requests).toHaveLength(3)
+  await sandbox.files.write('a', new Blob(['text']).stream())
+  expect(requests).toHaveLength(4)
 })
 
 test("a delete's 404 counts as success only after a try that may have worked", async () => {

@@ -1,83 +1,119 @@
-import { hasCode } from '../../protocol/errors.ts'
-import { Dir, FileQuery, RemoveQuery } from '../../protocol/files.ts'
-import { type HostRequest, REQUEST_TIMEOUT_MS, sendToHost } from '../hosts/host-client.ts'
-import { type App, Bytes, type Input, NoBody, noContent, route } from '../http/route.ts'
-import { withSandbox } from '../sandboxes/resolve.ts'
-
-/** Whatever a guest has put in a file, a browser must not run it on the API's origin. */
-const INERT_HEADERS = {
-  'Content-Type': 'application/octet-stream',
-  'X-Content-Type-Options': 'nosniff',
-  'Content-Security-Policy': 'sandbox',
-  'Accept-Ranges': 'bytes',
-}
-
-/**
- * Bytes go straight between the Worker and the host. An upload cannot be sent twice, so it wakes the
- * sandbox through its object first; other calls do that only if the direct way fails.
- */
-async function callFiles(input: Input<FileQuery>, resource: 'files' | 'dir', request: HostRequest): Promise<Response> {
-  const send = async (wake: boolean): Promise<Response> => {
-    const { sudo, ...hostRoute } = await withSandbox(input, ({ stub, caller }) => stub.route(caller, { wake }))
-    const query = new URLSearchParams(
-      Object.entries({ ...input.query, sudo }).map(([name, value]) => [name, String(value)]),
-    )
-    const timeoutMs = request.stream === undefined ? REQUEST_TIMEOUT_MS : undefined
-    return sendToHost(
-      input.env,
-      hostRoute,
-      { ...request, path: `/${resource}?${query.toString()}`, timeoutMs },
-      (reply) => reply,
-    )
-  }
-  if (request.stream !== undefined) return send(true)
-  return send(false).catch((error: unknown) =>
-    hasCode(error, 'unavailable', 'not_found') ? send(true) : Promise.reject(error),
-  )
-}
+import { Empty } from '../../protocol/fields.ts'
+import {
+  ChangeMode,
+  Dir,
+  FileQuery,
+  FileStatus,
+  Globbed,
+  GlobQuery,
+  MakeFolder,
+  Matches,
+  Move,
+  RemoveQuery,
+  SearchQuery,
+  StatQuery,
+  WatchLine,
+  WatchQuery,
+} from '../../protocol/files.ts'
+import type { MachineWatch } from '../../protocol/host-api.ts'
+import { callGuest, download, passOn, sendDirect } from '../relay/ways.ts'
+import { type App, linesOf, NoBody, route } from '../http/route.ts'
 
 export function addFileRoutes(app: App): void {
-  const files = { path: '/v1/sandboxes/{sandbox}/files', access: 'developer', query: FileQuery, body: NoBody } as const
+  const path = '/v1/sandboxes/{sandbox}/files'
+  const read = { method: 'get', access: 'developer', body: NoBody } as const
+  const change = { method: 'post', access: 'developer', query: Empty, replies: { 200: FileStatus } } as const
 
   route(
     app,
-    { ...files, method: 'get', summary: 'Read a file, or one Range of it', replies: { 200: Bytes, 206: Bytes } },
-    async (input) => {
-      const range = input.c.req.header('Range')
-      const reply = await callFiles(input, 'files', { method: 'GET', headers: range ? { Range: range } : {} })
-      const headers = new Headers(INERT_HEADERS)
-      for (const name of ['Content-Length', 'Content-Range'])
-        if (reply.headers.has(name)) headers.set(name, reply.headers.get(name) ?? '')
-      return new Response(reply.body, { status: reply.status, headers })
+    { ...read, path: '/v1/sandboxes/{sandbox}/dir', summary: 'List a folder', query: FileQuery, replies: { 200: Dir } },
+    (input) => download(input, { op: 'list', target: input.query }),
+  )
+
+  route(
+    app,
+    {
+      ...read,
+      path: `${path}/stat`,
+      summary: 'Describe a file, folder or link',
+      query: StatQuery,
+      replies: { 200: FileStatus },
+    },
+    (input) => {
+      const { follow, ...target } = input.query
+      return callGuest(input, { request: { op: 'stat', target, follow } })
     },
   )
 
   route(
     app,
-    { ...files, method: 'put', summary: 'Write a file, and make its folders', body: Bytes, replies: { 204: NoBody } },
-    async (input) => {
-      await callFiles(input, 'files', { method: 'PUT', stream: input.c.req.raw.body })
-      return noContent()
+    { ...read, path: `${path}/glob`, summary: 'Find files by a pattern', query: GlobQuery, replies: { 200: Globbed } },
+    (input) => {
+      const { path: folder, user, ...query } = input.query
+      return download(input, { op: 'glob', target: { path: folder, user }, query })
     },
   )
 
   route(
     app,
-    { ...files, method: 'delete', summary: 'Remove a file or a folder', query: RemoveQuery, replies: { 204: NoBody } },
-    async (input) => {
-      await callFiles(input, 'files', { method: 'DELETE' })
-      return noContent()
+    { ...read, path: `${path}/search`, summary: 'Find text in files', query: SearchQuery, replies: { 200: Matches } },
+    (input) => {
+      const { path: folder, user, ...query } = input.query
+      return download(input, { op: 'search', target: { path: folder, user }, query })
     },
   )
 
   route(
     app,
-    { ...files, method: 'get', path: '/v1/sandboxes/{sandbox}/dir', summary: 'List a folder', replies: { 200: Dir } },
+    {
+      ...read,
+      path: `${path}/watch`,
+      summary: 'Follow the changes in a folder',
+      query: WatchQuery,
+      replies: { 200: linesOf(WatchLine) },
+    },
     async (input) => {
-      const reply = await callFiles(input, 'dir', { method: 'GET' })
-      return new Response(reply.body, {
-        headers: { 'Content-Type': 'application/json', 'X-Content-Type-Options': 'nosniff' },
+      const { path: folder, user, ...query } = input.query
+      const reply = await sendDirect(input, (sudo) => {
+        const json: MachineWatch = { ...query, target: { path: folder, user, sudo }, wake: true, untilStandby: false }
+        return { method: 'POST', path: '/watch', json }
       })
+      return passOn(reply)
+    },
+  )
+
+  route(
+    app,
+    { ...change, path: `${path}/mkdir`, summary: 'Make a folder, and those above it', body: MakeFolder },
+    (input) => {
+      const { mode, ...target } = input.body
+      return callGuest(input, { request: { op: 'mkdir', target, mode } })
+    },
+  )
+
+  route(app, { ...change, path: `${path}/move`, summary: 'Move or rename a file or folder', body: Move }, (input) => {
+    const { from, user, ...rest } = input.body
+    return callGuest(input, { request: { op: 'move', target: { path: from, user }, ...rest } })
+  })
+
+  route(app, { ...change, path: `${path}/chmod`, summary: 'Change permissions', body: ChangeMode }, (input) => {
+    const { mode, recursive, ...target } = input.body
+    return callGuest(input, { request: { op: 'chmod', target, newMode: mode, recursive } })
+  })
+
+  route(
+    app,
+    {
+      ...read,
+      method: 'delete',
+      path,
+      summary: 'Remove a file or a folder',
+      query: RemoveQuery,
+      replies: { 204: NoBody },
+    },
+    (input) => {
+      const { recursive, ...target } = input.query
+      return callGuest(input, { request: { op: 'remove', target, recursive }, status: 204 })
     },
   )
 }

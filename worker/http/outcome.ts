@@ -15,6 +15,7 @@ export function reply(value: unknown, status = 200): Reply {
 }
 
 export function toResponse({ status, json }: Reply): Response {
+  if (status === 204) return new Response(null, { status })
   return new Response(json, { status, headers: { 'Content-Type': 'application/json' } })
 }
 

@@ -1,9 +1,11 @@
 import type { OpenAPIHono, RouteConfig } from '@hono/zod-openapi'
 import type { Context } from 'hono'
 import { z } from 'zod'
-import { ApiError } from '../../protocol/errors.ts'
+import { ApiError, type ErrorCode } from '../../protocol/errors.ts'
 import { ErrorBody, Pending } from '../../protocol/fields.ts'
+import { type IdKind, idPattern } from '../../protocol/ids.ts'
 import { LIMITS } from '../../protocol/limits.ts'
+import { NDJSON } from '../../protocol/lines.ts'
 import { parseInput, parseJson, readLimited } from '../../protocol/parse.ts'
 import { type Access, authorize } from '../auth/authorize.ts'
 import type { Env } from '../env.ts'
@@ -19,12 +21,24 @@ export const NoBody = z.undefined()
 /** The body is raw bytes, which the handler streams. */
 export const Bytes = z.undefined()
 
+const lineSchemas = new WeakMap<z.ZodType, z.ZodType>()
+const REPEATABLE = ['label', 'include', 'exclude']
+
+/** The reply is NDJSON, with lines of this schema. */
+export function linesOf(line: z.ZodType): z.ZodType {
+  const marker = z.undefined()
+  lineSchemas.set(marker, line)
+  return marker
+}
+
 interface Definition<Query, Body> {
   method: 'get' | 'post' | 'put' | 'patch' | 'delete'
   /** With `{parameters}`. */
   path: string
   summary: string
   access: Access
+  /** Another way in than an API key. It gives the caller's project, or nothing to leave it to the key. */
+  admit?: (c: Context<AppEnv>) => Promise<string | undefined>
   query: Query
   body: Body
   /** By status: a schema, `Bytes` or `NoBody`. */
@@ -44,7 +58,8 @@ function contentOf(schema: z.ZodType): Partial<NonNullable<NonNullable<RouteConf
   if (schema === NoBody) return {}
   if (schema === Bytes)
     return { content: { 'application/octet-stream': { schema: { type: 'string', format: 'binary' } } } }
-  return { content: { 'application/json': { schema } } }
+  const line = lineSchemas.get(schema)
+  return { content: line ? { [NDJSON]: { schema: line } } : { 'application/json': { schema } } }
 }
 
 function document({
@@ -90,7 +105,7 @@ function readQuery(url: string): Record<string, string | string[]> {
   for (const name of ['state', 'cursor']) parameters.delete(name, '')
   const entries = [...new Set(parameters.keys())].map((name): [string, string | string[]] => {
     const values = parameters.getAll(name)
-    if (name === 'label') return [name, values]
+    if (REPEATABLE.includes(name)) return [name, values]
     if (values.length > 1) throw new ApiError('invalid_request', `The query has "${name.slice(0, 80)}" more than once.`)
     return [name, values[0] ?? '']
   })
@@ -109,7 +124,8 @@ export function route<Query extends z.ZodObject, Body extends z.ZodType>(
   app.openAPIRegistry.registerPath(document(definition))
   const isJson = ![NoBody, Bytes].some((marker: z.ZodType) => marker === definition.body)
   app.on(definition.method, definition.path.replaceAll(/\{(\w+)\}/g, ':$1'), async (c) => {
-    const projectId = await authorize(c.env, c.req.header('Authorization'), definition.access)
+    const projectId =
+      (await definition.admit?.(c)) ?? (await authorize(c.env, c.req.header('Authorization'), definition.access))
     const query = parseInput(definition.query, readQuery(c.req.url), 'query parameter')
     const json = isJson ? parseJson(await readLimited(c.req.raw.body, LIMITS.jsonBodyBytes)) : undefined
     return handle({ c, env: c.env, projectId, query, body: parseInput(definition.body, json) })
@@ -118,6 +134,13 @@ export function route<Query extends z.ZodObject, Body extends z.ZodType>(
 
 export function parameter({ c }: Pick<Input, 'c'>, name: string): string {
   return c.req.param(name) ?? ''
+}
+
+/** A parameter that is named after the kind of id that it holds. */
+export function idParameter(input: Pick<Input, 'c'>, kind: IdKind, missing: ErrorCode): string {
+  const id = parameter(input, kind)
+  if (idPattern(kind).test(id)) return id
+  throw new ApiError(missing, `The sandbox has no ${kind} "${id.slice(0, 80)}".`)
 }
 
 export function noContent(): Response {

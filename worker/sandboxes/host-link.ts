@@ -33,10 +33,27 @@ export class HostLink {
   }
 
   /** One try. */
-  async send<Schema extends z.ZodType>(request: HostRequest, schema: Schema): Promise<z.infer<Schema>> {
+  send<Schema extends z.ZodType>(request: HostRequest, schema: Schema): Promise<z.infer<Schema>> {
+    return this.#send(request, readJson).then((json) => schema.parse(json))
+  }
+
+  /** Tries again while the host holds a lease and may be restarting. `request` is told if it is a repeat. */
+  call<Schema extends z.ZodType>(
+    request: (isRepeat: boolean) => HostRequest,
+    schema: Schema,
+  ): Promise<z.infer<Schema>> {
+    return this.#patiently((isRepeat) => this.send(request(isRepeat), schema))
+  }
+
+  /** As `call`, for a reply that is a stream. */
+  open(request: HostRequest): Promise<Response> {
+    return this.#patiently(() => this.#send(request, (response) => response))
+  }
+
+  async #send<Result>(request: HostRequest, read: (response: Response) => Result | Promise<Result>): Promise<Result> {
     const { route } = this
     try {
-      return schema.parse(await sendToHost(this.#env, route, { timeoutMs: REQUEST_TIMEOUT_MS, ...request }, readJson))
+      return await sendToHost(this.#env, route, { timeoutMs: REQUEST_TIMEOUT_MS, ...request }, read)
     } catch (error) {
       if (!hasCode(error, 'not_found') || this.#store.record.stage !== 'live') throw error
       this.#store.update({ lostAtMs: Date.now() })
@@ -45,16 +62,12 @@ export class HostLink {
     }
   }
 
-  /** Tries again while the host holds a lease and may be restarting. `request` is told if it is a repeat. */
-  async call<Schema extends z.ZodType>(
-    request: (isRepeat: boolean) => HostRequest,
-    schema: Schema,
-  ): Promise<z.infer<Schema>> {
+  async #patiently<Result>(send: (isRepeat: boolean) => Promise<Result>): Promise<Result> {
     let failingSinceMs: number | null = null
     for (let pauseMs = 25; ; pauseMs = Math.min(500, pauseMs * 2)) {
       const startedMs = Date.now()
       try {
-        return await this.send(request(failingSinceMs !== null), schema)
+        return await send(failingSinceMs !== null)
       } catch (error) {
         if (!hasCode(error, 'unavailable')) throw error
         // A try that ran long was cut in the middle of work, such as a large save, and is no sign of an outage.

@@ -1,13 +1,14 @@
 import { and, eq, sql } from 'drizzle-orm'
 import type { Page } from '../../protocol/fields.ts'
 import type { ListQuery } from '../../protocol/sandboxes.ts'
+import { Serial } from '../../protocol/serial.ts'
 import { database, readPage } from '../database/database.ts'
 import { sandboxes } from '../database/tables.ts'
 import type { Env } from '../env.ts'
 import { upsertUsage } from '../usage/usage.ts'
-import { type SandboxRecord, viewOf } from './record.ts'
+import { type RecordStore, type SandboxRecord, viewOf } from './record.ts'
 
-export async function publishListing(env: Env, record: SandboxRecord): Promise<void> {
+async function publishListing(env: Env, record: SandboxRecord): Promise<void> {
   const view = viewOf(record)
   const copy = { state: view.state, json: JSON.stringify(view) }
   const row = { id: record.id, projectId: record.projectId, createdAt: record.createdAtMs, ...copy }
@@ -18,9 +19,32 @@ export async function publishListing(env: Env, record: SandboxRecord): Promise<v
 }
 
 /** A sandbox that never started has used nothing, and leaves no usage row either. */
-export async function retractListing(env: Env, record: SandboxRecord): Promise<void> {
+async function retractListing(env: Env, record: SandboxRecord): Promise<void> {
   const removal = database(env).delete(sandboxes).where(eq(sandboxes.id, record.id))
   await database(env).batch(record.status ? [removal, upsertUsage(env, record, Date.now())] : [removal])
+}
+
+/** One sandbox's row in D1, whose writes it keeps in order. */
+export class Listing {
+  readonly #env: Env
+  readonly #store: RecordStore
+  readonly #writes = new Serial()
+
+  constructor(env: Env, store: RecordStore) {
+    this.#env = env
+    this.#store = store
+  }
+
+  publish(change: Partial<SandboxRecord> = {}): Promise<void> {
+    return this.#writes.add(async () => {
+      const record = this.#store.recordIfAny
+      if (record && record.stage !== 'deleting') await publishListing(this.#env, { ...record, ...change })
+    })
+  }
+
+  retract(record: SandboxRecord): Promise<void> {
+    return this.#writes.add(() => retractListing(this.#env, record))
+  }
 }
 
 export function listSandboxes(

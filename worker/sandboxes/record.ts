@@ -3,6 +3,7 @@ import type { MachineSettings, MachineStatus } from '../../protocol/host-api.ts'
 import type { Condition, CreateSandbox, Sandbox } from '../../protocol/sandboxes.ts'
 import { mergeUsage, NO_USAGE, type Usage } from '../../protocol/usage.ts'
 import { toTime } from '../database/database.ts'
+import type { StoredLease } from '../leases/leases.ts'
 import type { Sealer } from '../secrecy/sealer.ts'
 
 export interface SandboxRecord {
@@ -16,6 +17,9 @@ export interface SandboxRecord {
   /** Rises with each patch; `settledVersion` is the last that the project, the host and D1 all have. */
   version: number
   settledVersion: number
+  leases: StoredLease[]
+  /** The generation and version whose services the guest runs. Null if it was never told of any. */
+  appliedPlan: string | null
   host: { id: string; name: string; url: string } | null
   epoch: number
   /** The host's latest report. */
@@ -33,6 +37,25 @@ const NOT_STARTED: Condition = {
   awakeBecause: [],
   lastWake: null,
   recovery: null,
+}
+
+export function newRecord(id: string, projectId: string, { env, ...settings }: CreateSandbox): SandboxRecord {
+  return {
+    format: 1,
+    id,
+    projectId,
+    createdAtMs: Date.now(),
+    stage: 'creating',
+    settings: { ...settings, env: Object.keys(env).toSorted() },
+    version: 1,
+    settledVersion: 1,
+    leases: [],
+    appliedPlan: null,
+    host: null,
+    epoch: 1,
+    status: null,
+    lostAtMs: null,
+  }
 }
 
 export function conditionOf({ stage, lostAtMs, status: stored }: SandboxRecord, status = stored): Condition {
@@ -63,9 +86,10 @@ export function usageOf({ status, lostAtMs }: SandboxRecord, nowMs: number): Usa
   return { ...status.usage, standbyMs: status.usage.standbyMs + sleptMs, ...(lostAtMs !== null && { storedBytes: 0 }) }
 }
 
-export function machineSettings({ version, settings }: SandboxRecord): MachineSettings {
+export function machineSettings({ version, settings, leases }: SandboxRecord): MachineSettings {
   const { idleSeconds, onHostLoss, onIncompatible } = settings
-  return { version, idleSeconds, onHostLoss, onIncompatible }
+  const awakeUntilMs = Math.max(0, ...leases.map(({ expiresAtMs }) => expiresAtMs))
+  return { version, idleSeconds, awakeUntilMs, onHostLoss, onIncompatible }
 }
 
 export function notFound(): ApiError {

@@ -1,9 +1,10 @@
 import { idPattern, NAME_FORM } from '../../protocol/ids.ts'
+import { callOf, replyOrPending } from '../calls/request.ts'
 import { ExpiringCache } from '../http/expiring-cache.ts'
 import { type Outcome, unwrap } from '../http/outcome.ts'
 import { type Input, parameter } from '../http/route.ts'
 import { notFound } from './record.ts'
-import type { Caller, SandboxObject } from './sandbox-object.ts'
+import type { Caller, SandboxObject, SandboxRequest } from './sandbox-object.ts'
 
 const SANDBOX_ID = idPattern('sandbox')
 const idsByName = new ExpiringCache<string>(24 * 3_600_000, 50_000)
@@ -37,4 +38,15 @@ export async function withSandbox<Value>(
   const id = await idsByName.getOrLoad(cacheKey, () => env.PROJECTS.getByName(projectId).resolve(reference))
   if (!id) throw notFound()
   return unwrap(await callId(id, reference))
+}
+
+/** For work that takes an idempotency key, and may outlast its request. */
+export async function callSandbox(input: Input, request: SandboxRequest): Promise<Response> {
+  const call = await callOf(input)
+  let sandboxId = ''
+  const reply = await withSandbox(input, ({ id, stub, caller }) => {
+    sandboxId = id
+    return stub.start(caller, call, request)
+  })
+  return replyOrPending(input, reply, `/v1/sandboxes/${sandboxId}/calls/${call.id}`)
 }

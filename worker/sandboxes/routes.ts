@@ -1,5 +1,4 @@
 import { ApiError } from '../../protocol/errors.ts'
-import { Exec, ExecResult } from '../../protocol/exec.ts'
 import { Empty, pageOf } from '../../protocol/fields.ts'
 import { newId } from '../../protocol/ids.ts'
 import {
@@ -13,25 +12,13 @@ import {
   Sandbox,
   Standby,
 } from '../../protocol/sandboxes.ts'
-import { callOf, replyOrPending } from '../calls/request.ts'
 import { toResponse, unwrap } from '../http/outcome.ts'
 import { type App, type Input, NoBody, noContent, route } from '../http/route.ts'
 import { callProject } from '../projects/operations.ts'
 import { listSandboxes } from './listing.ts'
-import { withSandbox } from './resolve.ts'
-import type { SandboxRequest } from './sandbox-object.ts'
+import { callSandbox, withSandbox } from './resolve.ts'
 
 const DELETE_BY_LABEL = { atOnce: 6, perCall: 500, forMs: 45_000 }
-
-async function callSandbox(input: Input, request: SandboxRequest): Promise<Response> {
-  const call = await callOf(input)
-  let sandboxId = ''
-  const reply = await withSandbox(input, ({ id, stub, caller }) => {
-    sandboxId = id
-    return stub.start(caller, call, request)
-  })
-  return replyOrPending(input, reply, `/v1/sandboxes/${sandboxId}/calls/${call.id}`)
-}
 
 /** 204 when none is left; 200 when the call's bounds were reached first. */
 async function deleteByLabel({ env, projectId }: Input, label: LabelFilter[]): Promise<Response> {
@@ -133,17 +120,5 @@ export function addSandboxRoutes(app: App): void {
 
   route(app, { ...action, path: `${one.path}/wake`, summary: 'Wake a sandbox', body: Empty }, (input) =>
     callSandbox(input, { kind: 'wake' }),
-  )
-
-  route(
-    app,
-    {
-      ...action,
-      path: `${one.path}/exec`,
-      summary: 'Run a command to its end',
-      body: Exec,
-      replies: { 200: ExecResult },
-    },
-    (input) => callSandbox(input, { kind: 'exec', exec: input.body }),
   )
 }

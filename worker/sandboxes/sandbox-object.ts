@@ -1,22 +1,25 @@
 import { DurableObject } from 'cloudflare:workers'
 import { ApiError, hasCode } from '../../protocol/errors.ts'
-import type { Exec } from '../../protocol/exec.ts'
-import { type MachineEvent, MachineStatus } from '../../protocol/host-api.ts'
-import { newId } from '../../protocol/ids.ts'
+import type { MachineEvent } from '../../protocol/host-api.ts'
 import type { CreateSandbox, LabelFilter, PatchSandbox } from '../../protocol/sandboxes.ts'
-import { Serial } from '../../protocol/serial.ts'
+import type { ServiceSettings } from '../../protocol/services.ts'
 import { setAlarmBy } from '../calls/alarm.ts'
 import { type Call, Calls, type Try } from '../calls/calls.ts'
 import type { Env } from '../env.ts'
+import type { GuestOrder } from '../relay/commands.ts'
+import { type GuestOperation, performInGuest, toOperation } from '../relay/operation.ts'
 import type { HostRoute } from '../hosts/host-client.ts'
-import { attempt, logFailure, type Outcome, type Reply, reply, unwrap } from '../http/outcome.ts'
+import { attempt, logFailure, type Outcome, type Reply, reply } from '../http/outcome.ts'
+import { inForce, type LeaseChange, viewOfLease } from '../leases/leases.ts'
 import { Sealer } from '../secrecy/sealer.ts'
-import { type ExecOperation, performExec } from './exec.ts'
-import { HostLink, QUICK_TIMEOUT_MS } from './host-link.ts'
-import { publishListing, retractListing } from './listing.ts'
-import { applyPatch } from './patch.ts'
+import { applyPlan, withService } from '../services/plan.ts'
+import { Sessions } from '../sessions/sessions.ts'
+import { issueToken, type Rights } from '../sessions/tokens.ts'
+import { HostLink } from './host-link.ts'
+import { Listing } from './listing.ts'
 import { removeFromHost, startOnSomeHost } from './provisioning.ts'
-import { conditionOf, machineSettings, notFound, RecordStore, type SandboxRecord, usageOf, viewOf } from './record.ts'
+import { newRecord, notFound, RecordStore, type SandboxRecord, usageOf, viewOf } from './record.ts'
+import { Settings } from './settings.ts'
 
 /** Unfinished work is taken up again after this long. */
 const RETRY_MS = 20_000
@@ -27,20 +30,31 @@ export interface Caller {
   name: string | null
 }
 
-type Transition = { kind: 'wake' } | { kind: 'standby'; tier: 'frozen' | 'disk' }
-export type SandboxRequest = Transition | { kind: 'exec'; exec: Exec }
+type Action =
+  | { kind: 'wake' }
+  | { kind: 'standby'; tier: 'frozen' | 'disk' }
+  | ({ kind: 'lease' } & LeaseChange)
+  | ({ kind: 'token' } & Rights)
+type Operation = Action | GuestOperation
+export type SandboxRequest = Action | ({ kind: 'guest' } & GuestOrder)
 
 /** Owns one sandbox's settings, host and epoch. It stores nothing until the sandbox is created. */
 export class SandboxObject extends DurableObject<Env> {
   readonly #sealer = new Sealer(this.env, this.ctx.id)
   readonly #store = new RecordStore(this.ctx.storage, this.#sealer)
-  readonly #link = new HostLink(this.env, this.#store, () => this.#publish())
-  readonly #calls = new Calls<Transition | ExecOperation>(this.ctx.storage, this.#sealer, (operation, context) =>
-    this.#perform(operation, context),
+  readonly #listing = new Listing(this.env, this.#store)
+  readonly #link: HostLink = new HostLink(this.env, this.#store, () => this.#announce())
+  readonly #settings = new Settings({
+    env: this.env,
+    store: this.#store,
+    link: this.#link,
+    listing: this.#listing,
+    retryLater: () => this.#retryLater(),
+  })
+  readonly #sessions = new Sessions(this.ctx, this.#store, this.#link)
+  readonly #calls = new Calls<Operation>(this.ctx.storage, this.#sealer, (operation, context) =>
+    this.#perform(operation, context).finally(() => this.#sessions.refresh()),
   )
-  /** Each keeps its writes to other stores in order. */
-  readonly #patches = new Serial()
-  readonly #listings = new Serial()
   #creating: Promise<Reply> | null = null
   #deleting: Promise<void> | null = null
 
@@ -78,9 +92,21 @@ export class SandboxObject extends DurableObject<Env> {
   patch(caller: Caller, patch: PatchSandbox): Promise<Outcome<Reply>> {
     return attempt(async () => {
       await this.#ready(caller)
-      await this.#patches.add(() => this.#patch(patch))
+      await this.#settings.patch(() => patch)
       return this.#view({ ...caller, name: null })
     })
+  }
+
+  /** Null removes the service. */
+  setService(caller: Caller, name: string, service: ServiceSettings | null): Promise<Outcome<void>> {
+    return attempt(async () => {
+      await this.#ready(caller)
+      await this.#settings.patch(({ services }) => ({ services: withService(services, name, service) }))
+    })
+  }
+
+  leases(caller: Caller): Promise<Outcome<Reply>> {
+    return attempt(() => reply({ items: inForce(this.#require(caller).leases, Date.now()).map(viewOfLease) }))
   }
 
   /** Says whether it had all these labels, and so was deleted. */
@@ -88,16 +114,15 @@ export class SandboxObject extends DurableObject<Env> {
     return attempt(async () => {
       const { settings } = this.#require(caller)
       const matches = labels.every(({ key, value }) => settings.labels[key] === value)
-      await (matches ? this.#delete() : this.#publish())
+      await (matches ? this.#delete() : this.#listing.publish())
       return matches
     })
   }
 
   start(caller: Caller, call: Call, request: SandboxRequest): Promise<Outcome<Reply | null>> {
     return attempt(() => {
-      const { generation } = conditionOf(this.#require(caller))
-      if (request.kind !== 'exec') return this.#calls.start(call, request)
-      return this.#calls.start(call, { ...request, processId: newId('process'), generation, startedAtMs: Date.now() })
+      this.#require(caller)
+      return this.#calls.start(call, request.kind === 'guest' ? toOperation(this.#store, request) : request)
     })
   }
 
@@ -112,7 +137,7 @@ export class SandboxObject extends DurableObject<Env> {
   route(caller: Caller, { wake }: { wake: boolean }): Promise<Outcome<HostRoute & { sudo: boolean }>> {
     return attempt(async () => {
       await this.#ready(caller)
-      if (wake) await this.#link.callForStatus({ method: 'POST', path: '/wake' })
+      if (wake) await this.#wake()
       return { ...this.#link.route, sudo: this.#store.record.settings.sudo }
     })
   }
@@ -123,17 +148,36 @@ export class SandboxObject extends DurableObject<Env> {
     if (record?.host?.id !== hostId || record.epoch !== epoch || record.stage === 'deleting') return
     this.#store.observe(status)
     this.#store.update({})
-    await this.#publish()
+    this.#settings.catchUp()
+    await this.#announce()
+  }
+
+  /** Only for a session's upgrade, which RPC cannot carry. */
+  override fetch(request: Request): Promise<Response> {
+    return this.#sessions.accept(request)
+  }
+
+  override webSocketMessage(socket: WebSocket, message: string | ArrayBuffer): void {
+    this.#sessions.receive(socket, message)
+  }
+
+  override webSocketClose(socket: WebSocket): void {
+    this.#sessions.leave(socket)
+  }
+
+  override webSocketError(socket: WebSocket): void {
+    this.#sessions.leave(socket)
   }
 
   override async alarm(): Promise<void> {
     const record = this.#store.recordIfAny
     if (!record) return
     await this.#calls.sweep()
+    await this.#sessions.sweep()
     if (record.stage === 'live' && record.settledVersion === record.version) return
     await this.#retryLater()
     try {
-      if (record.stage === 'live') await this.#patches.add(() => this.#settle())
+      if (record.stage === 'live') await this.#settings.settle()
       // A create that nobody is running lost its caller, who never learnt the id.
       else if (record.stage === 'deleting' || !this.#creating) await this.#delete()
     } catch (error) {
@@ -166,36 +210,35 @@ export class SandboxObject extends DurableObject<Env> {
     return reply(viewOf(this.#store.record, status ?? undefined))
   }
 
-  async #perform(
-    operation: Transition | ExecOperation,
-    context: Try<Transition | ExecOperation>,
-  ): Promise<Reply | null> {
+  async #perform(operation: Operation, context: Try<Operation>): Promise<Reply | null> {
     await this.#ready(null)
-    if (operation.kind === 'exec') {
-      const result = await performExec(this.#store, this.#link, operation, context)
-      return result && reply(result)
+    if (operation.kind === 'guest') {
+      const ended = await performInGuest(this.#store, this.#link, operation, context)
+      return ended && reply(ended.result, operation.status)
     }
+    if (operation.kind === 'token') return reply(await issueToken(this.env, this.#store.record, operation), 201)
+    if (operation.kind === 'lease') return this.#changeLease(operation)
     const status = await this.#link.callForStatus({ method: 'POST', path: `/${operation.kind}`, json: operation })
     return reply(viewOf(this.#store.record, status))
   }
 
-  async #create(id: string, projectId: string, { env, ...settings }: CreateSandbox): Promise<Reply> {
+  async #changeLease(change: LeaseChange): Promise<Reply> {
+    // First, so that a sandbox which cannot wake is left with no lease.
+    if (change.action === 'take') await this.#wake()
+    const lease = (await this.#settings.changeLease(change)).find(({ id }) => id === change.id)
+    if (!lease) return reply(null, 204)
+    await this.#wake()
+    return reply(viewOfLease(lease), change.action === 'take' ? 201 : 200)
+  }
+
+  async #wake(): Promise<void> {
+    await this.#link.callForStatus({ method: 'POST', path: '/wake' })
+  }
+
+  async #create(id: string, projectId: string, settings: CreateSandbox): Promise<Reply> {
     if (!this.exists()) {
       await this.#retryLater()
-      await this.#store.saveWithEnv(env, () => ({
-        format: 1,
-        id,
-        projectId,
-        createdAtMs: Date.now(),
-        stage: 'creating',
-        settings: { ...settings, env: Object.keys(env).toSorted() },
-        version: 1,
-        settledVersion: 1,
-        host: null,
-        epoch: 1,
-        status: null,
-        lostAtMs: null,
-      }))
+      await this.#store.saveWithEnv(settings.env, () => newRecord(id, projectId, settings))
     }
     const found = this.#store.record
     if (found.stage === 'live') return reply(viewOf(found), 201)
@@ -209,7 +252,8 @@ export class SandboxObject extends DurableObject<Env> {
     try {
       await startOnSomeHost(this.env, this.#store, this.#link)
       if (this.#store.record.stage === 'deleting') throw notFound()
-      await this.#listings.add(() => publishListing(this.env, { ...this.#store.record, stage: 'live' }))
+      await applyPlan(this.#store, this.#link)
+      await this.#listing.publish({ stage: 'live' })
       if (this.#store.record.stage !== 'creating') throw notFound()
       this.#store.update({ stage: 'live' })
       return reply(viewOf(this.#store.record), 201)
@@ -221,59 +265,19 @@ export class SandboxObject extends DurableObject<Env> {
     }
   }
 
-  async #patch(patch: PatchSandbox): Promise<void> {
-    const { id, projectId, settings } = this.#store.record
-    const { env, ...changed } = applyPatch({ ...settings, env: await this.#store.env() }, patch)
-    // Marked first: should the Worker die after the name is claimed, the alarm frees it again.
-    this.#store.update({ settledVersion: 0 })
-    await this.#retryLater()
-    if (changed.name !== null && changed.name !== settings.name) {
-      unwrap(await this.env.PROJECTS.getByName(projectId).claimName(id, changed.name))
-    }
-    await this.#store.saveWithEnv(env, () => ({
-      ...this.#store.record,
-      settings: { ...settings, ...changed, env: Object.keys(env).toSorted() },
-      version: this.#store.record.version + 1,
-    }))
-    await this.#settle()
-  }
-
-  /** Hands the settings to all who hold a copy. A host that is away gets them from the alarm. */
-  async #settle(): Promise<void> {
-    const { record } = this.#store
-    await Promise.all([
-      this.env.PROJECTS.getByName(record.projectId).keepOnlyName(record.id, record.settings.name),
-      this.#publish(),
-    ])
-    try {
-      await this.#link.send(
-        { method: 'PUT', path: '/settings', json: machineSettings(record), timeoutMs: QUICK_TIMEOUT_MS },
-        MachineStatus,
-      )
-    } catch (error) {
-      if (hasCode(error, 'unavailable')) {
-        await this.#link.refresh()
-        return
-      }
-      if (!hasCode(error, 'wrong_state')) throw error
-    }
-    this.#store.update({ settledVersion: record.version })
-  }
-
-  #publish(): Promise<void> {
-    return this.#listings.add(async () => {
-      const record = this.#store.recordIfAny
-      if (record && record.stage !== 'deleting') await publishListing(this.env, record)
-    })
+  #announce(): Promise<void> {
+    this.#sessions.refresh()
+    return this.#listing.publish()
   }
 
   #delete(): Promise<void> {
     const run = async (): Promise<void> => {
       this.#store.update({ stage: 'deleting' })
+      this.#sessions.refresh()
       await this.#retryLater()
       await removeFromHost(this.env, this.#store, this.#link)
       const { record } = this.#store
-      await this.#listings.add(() => retractListing(this.env, record))
+      await this.#listing.retract(record)
       // First here, so that this object cannot answer for the next sandbox of that name.
       this.#store.update({ settings: { ...record.settings, name: null } })
       await this.env.PROJECTS.getByName(record.projectId).release(record.id)

@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import * as fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { encodeFrame, FLAG, FrameDecoder, KIND, PADDING, uint32, WINDOW_BYTES } from '../../../hostd/channel/frames.ts'
-import { readBody, readLines } from '../../../hostd/channel/guest-call.ts'
+import { readBody } from '../../../hostd/channel/guest-call.ts'
 import { Link } from '../../../hostd/channel/link.ts'
 
 /** The other end of a link. It echoes each stream, and its wire delivers only as much as it is told to. */
@@ -144,19 +144,4 @@ test('a flood of small frames makes hostd stop reading for a while', async () =>
   await echo.deliver()
   expect(echo.socket.isPaused()).toBe(true)
   await expect.poll(() => echo.socket.isPaused()).toBe(false)
-})
-
-test('lines are found however they are split, and one that is too long is refused', async () => {
-  const linesOf = (chunks) => Array.fromAsync(readLines(chunks, 20), String)
-  await fc.assert(
-    fc.asyncProperty(fc.array(fc.string({ maxLength: 20 })), fc.integer({ min: 1, max: 50 }), async (lines, size) => {
-      const text = lines.map((line) => `${line}\n`).join('')
-      const chunks = Array.from({ length: Math.ceil(text.length / size) }, (_, index) =>
-        Buffer.from(text.slice(index * size, (index + 1) * size)),
-      )
-      expect(await linesOf(chunks)).toEqual(lines)
-    }),
-  )
-  await expect(linesOf([Buffer.from(`${'x'.repeat(21)}\n`)])).rejects.toThrow(/too long/)
-  await expect(linesOf([Buffer.from('cut')])).rejects.toThrow(/half a line/)
 })

@@ -26,7 +26,7 @@ test('a sandbox is idle only after idleSeconds without a call or a busy CPU, and
           const [quietMs, isIdle] = [nowMs - activeUntilMs, activity.isIdle(nowMs, idleSeconds)]
           expect(isIdle && quietMs < idleSeconds * 1000 - 1000).toBe(false)
           expect(!isIdle && quietMs > idleSeconds * 1000 + 1500).toBe(false)
-          expect(kind === 'quiet' || activity.awakeBecause().includes(isCall ? kind : 'cpu')).toBe(true)
+          expect(kind === 'quiet' || activity.awakeBecause(nowMs).includes(isCall ? kind : 'cpu')).toBe(true)
           expect(isIdle && kind !== 'quiet').toBe(false)
         }
         if (isCall) activity.end(kind, nowMs)
@@ -37,7 +37,7 @@ test('a sandbox is idle only after idleSeconds without a call or a busy CPU, and
 
 test('a caller who was told to ask again keeps it awake for a while, and not for ever', () => {
   const activity = new Activity()
-  activity.expectCaller('process', 5000)
+  activity.expectCaller('call', 'exec', 5000)
   const idleAt = []
   for (let nowMs = 0; nowMs <= 8000; nowMs += 1000) {
     activity.observe(nowMs, () => 0)

@@ -1,18 +1,19 @@
+// Calls with a body of any size. It is checked and passed on piece by piece, so it takes little memory.
 import type { ServerResponse } from 'node:http'
 import { pipeline } from 'node:stream/promises'
+import type { z } from 'zod'
 import { ApiError } from '../../protocol/errors.ts'
-import type { ByteRange, DirEntry } from '../../protocol/files.ts'
-import { GuestEntry, GuestExtent, type GuestRequest, type GuestTarget, MAX_ENTRY_BYTES } from '../../protocol/guest.ts'
+import { Omissions } from '../../protocol/files.ts'
+import type { GuestDownload, GuestRequest, GuestUpload } from '../../protocol/guest.ts'
 import { LIMITS } from '../../protocol/limits.ts'
-import { encodeRequest, malformed, NoResult, parseGuestJson, readLines, readResult } from '../channel/guest-call.ts'
+import { encodeRequest, malformed, parseGuestJson, readResult } from '../channel/guest-call.ts'
+import { GuestEntry, GuestExtent, GuestMatch, GuestProgress, NoResult } from '../channel/guest-replies.ts'
+import { readItems, readRecords } from '../channel/records.ts'
 import type { Stream } from '../channel/stream.ts'
 import type { Machine } from '../machines/machine.ts'
-import { pacer } from '../pace.ts'
 
 /** A transfer that moves no byte for this long is given up, so that it cannot keep a sandbox awake. */
 const STALL_MS = 90_000
-/** The instants that RFC 3339 can write. */
-const TIME_RANGE_MS = { min: Date.parse('0000-01-01T00:00:00Z'), max: Date.parse('9999-12-31T23:59:59Z') }
 const LISTING_CHUNK_LENGTH = 32 << 10
 
 interface Transfer extends Disposable {
@@ -49,7 +50,6 @@ async function send(transfer: Transfer, body: AsyncIterable<Buffer | string>, re
       yield chunk
     }
   }
-  response.once('close', () => transfer[Symbol.dispose]())
   // With the headers sent, the broken connection is the only report that can still be made.
   await pipeline(paced(), response, { signal: transfer.stalled }).catch(() => response.destroy())
 }
@@ -63,56 +63,56 @@ async function* exactly(stream: Stream, length: number): AsyncGenerator<Buffer> 
   }
 }
 
-export async function sendFile(
-  machine: Machine,
-  target: GuestTarget,
-  range: ByteRange | null,
-  response: ServerResponse,
-): Promise<void> {
-  using transfer = await begin(machine, { op: 'read', target, range })
-  const { size, offset, length } = await readResult(transfer.stream, GuestExtent)
-  const ofRange = range && { 'content-range': `bytes ${offset}-${offset + length - 1}/${size}` }
-  response.writeHead(range ? 206 : 200, { 'content-length': length, ...ofRange })
-  await send(transfer, exactly(transfer.stream, length), response)
-}
-
-/** Entries are checked and passed on one by one, so a listing of any size takes little memory. */
-async function* listingJson(stream: Stream): AsyncGenerator<string> {
-  const pace = pacer()
-  let [json, count] = ['{"items":[', 0]
-  for await (const line of readLines(stream, MAX_ENTRY_BYTES)) {
-    if (++count > LIMITS.folderEntries) throw malformed('too long a listing')
-    const { modifiedAtMs, ...rest } = parseGuestJson(GuestEntry, line)
-    const modifiedAt = new Date(Math.min(TIME_RANGE_MS.max, Math.max(TIME_RANGE_MS.min, modifiedAtMs))).toISOString()
-    json += (count > 1 ? ',' : '') + JSON.stringify({ ...rest, modifiedAt } satisfies DirEntry)
+async function* listingJson(stream: Stream, item: z.ZodType, ending: z.ZodType<object>): AsyncGenerator<string> {
+  const items = readItems(stream, item, Math.max(LIMITS.folderEntries, LIMITS.foundItems.max))
+  for (let [json, comma] = ['{"items":[', '']; ; comma = ',') {
+    const next = await items.next()
+    if (next.done)
+      return yield (
+        json + JSON.stringify({ items: [], ...parseGuestJson(ending, next.value) }).slice('{"items":['.length)
+      )
+    json += comma + JSON.stringify(next.value)
     if (json.length < LISTING_CHUNK_LENGTH) continue
     yield json
     json = ''
-    await pace()
   }
-  yield `${json}]}`
 }
 
-export async function sendListing(machine: Machine, target: GuestTarget, response: ServerResponse): Promise<void> {
-  using transfer = await begin(machine, { op: 'list', target })
+async function* archiveBytes(stream: Stream): AsyncGenerator<Buffer> {
+  for await (const { kind, payload } of readRecords(stream)) if (kind === 'bytes') yield payload
+}
+
+function bodyOf({ op }: GuestDownload, stream: Stream): AsyncGenerator<Buffer | string> {
+  if (op === 'pack') return archiveBytes(stream)
+  return listingJson(stream, op === 'search' ? GuestMatch : GuestEntry, op === 'list' ? NoResult : Omissions)
+}
+
+export async function download(machine: Machine, request: GuestDownload, response: ServerResponse): Promise<void> {
+  using transfer = await begin(machine, request)
+  // A search may say nothing for long, and must not go on for a caller who has left.
+  response.once('close', () => transfer[Symbol.dispose]())
+  if (request.op === 'read') {
+    const { size, offset, length } = await readResult(transfer.stream, GuestExtent)
+    const ofRange = request.range && { 'content-range': `bytes ${offset}-${offset + length - 1}/${size}` }
+    response.writeHead(request.range ? 206 : 200, { 'content-length': length, ...ofRange })
+    return await send(transfer, exactly(transfer.stream, length), response)
+  }
   await readResult(transfer.stream, NoResult)
-  response.writeHead(200, { 'content-type': 'application/json' })
-  await send(transfer, listingJson(transfer.stream), response)
+  const body = bodyOf(request, transfer.stream)
+  // Until the first piece is here, an error can still have a status of its own.
+  const first = await body.next()
+  if (!first.done) response.write(first.value)
+  await send(transfer, body, response)
 }
 
 /** If the body is cut, the stream is reset and the guest keeps the old file. */
-export async function writeFile(machine: Machine, target: GuestTarget, body: AsyncIterable<Uint8Array>): Promise<void> {
-  using transfer = await begin(machine, { op: 'write', target }, { last: false })
+export async function upload(machine: Machine, request: GuestUpload, body: AsyncIterable<Uint8Array>): Promise<object> {
+  using transfer = await begin(machine, request, { last: false })
   // After an early refusal the rest is read and dropped, or the sender would see a broken pipe and no reason.
   for await (const chunk of body) {
     if (chunk.length > 0) await transfer.stream.write(chunk)
     transfer.progressed()
   }
   await transfer.stream.write(Buffer.of(), { last: true })
-  await readResult(transfer.stream, NoResult)
-}
-
-export async function removeFile(machine: Machine, target: GuestTarget, recursive: boolean): Promise<void> {
-  using transfer = await begin(machine, { op: 'remove', target, recursive })
-  await readResult(transfer.stream, NoResult)
+  return await readResult(transfer.stream, request.op === 'putPart' ? GuestProgress : NoResult)
 }

@@ -1,0 +1,133 @@
+import type { z } from 'zod'
+import { ApiError } from '../../protocol/errors.ts'
+import type { ExecResult } from '../../protocol/exec.ts'
+import type { GuestCall } from '../../protocol/guest.ts'
+import type { MachineCall, MachineCallReply } from '../../protocol/host-api.ts'
+import { LIMITS } from '../../protocol/limits.ts'
+import type { Process, ProcessStatus } from '../../protocol/processes.ts'
+import { encodeRequest, limitTime, malformed, readBody, readResult } from '../channel/guest-call.ts'
+import {
+  GuestExecResult,
+  GuestProcess,
+  GuestProgress,
+  GuestService,
+  GuestStatus,
+  NoResult,
+} from '../channel/guest-replies.ts'
+import type { Link } from '../channel/link.ts'
+import { readItems } from '../channel/records.ts'
+import { type Stream, StreamReset } from '../channel/stream.ts'
+import type { CallKind } from '../machines/activity.ts'
+import type { Machine } from '../machines/machine.ts'
+
+/** How long a caller who was told to ask again keeps the sandbox awake. */
+const CALLER_GRACE_MS = 30_000
+/** Above what the agent's table holds. */
+const MAX_PROCESSES = 3000
+
+class StillRunning extends Error {}
+
+type Read = (stream: Stream, machine: Machine, request: GuestCall) => Promise<unknown>
+
+function plain(schema: z.ZodType): Read {
+  return (stream) => readResult(stream, schema)
+}
+
+async function readList<Schema extends z.ZodType>(
+  stream: Stream,
+  schema: Schema,
+  maxItems: number,
+): Promise<z.infer<Schema>[]> {
+  await readResult(stream, NoResult)
+  return Array.fromAsync(readItems(stream, schema, maxItems))
+}
+
+async function readExec(stream: Stream, _: Machine, request: GuestCall): Promise<ExecResult> {
+  const { exit, truncated, stdoutBytes } = await readResult(stream, GuestExecResult)
+  const output = await readBody(stream, stdoutBytes + LIMITS.outputBytes)
+  if (output.length < stdoutBytes) throw malformed('less output than it announced')
+  const [stdout, stderr] = [output.toString('utf8', 0, stdoutBytes), output.toString('utf8', stdoutBytes)]
+  return { ...exit, stdout, stderr, truncated, processId: 'command' in request ? request.command.id : '' }
+}
+
+async function readProcess(stream: Stream, { activity, record }: Machine, { op }: GuestCall): Promise<Process> {
+  const process = await readResult(stream, GuestProcess)
+  if (op === 'input' && process.pty) activity.terminalMoved(performance.now())
+  if (op === 'start' && process.keepAwake) activity.doubtWork(performance.now(), { keepAwake: true })
+  return { ...process, generation: record.generation }
+}
+
+async function readStatus(stream: Stream): Promise<ProcessStatus> {
+  const { id, state, exitCode, signal, reason, durationMs } = await readResult(stream, GuestProcess)
+  return { id, state, exitCode, signal, reason, durationMs }
+}
+
+async function readProcesses(stream: Stream, { record: { generation } }: Machine): Promise<{ items: Process[] }> {
+  return { items: (await readList(stream, GuestProcess, MAX_PROCESSES)).map((process) => ({ ...process, generation })) }
+}
+
+/** For each call, what `awakeBecause` calls it and how its answer is read. */
+const CALLS: Record<GuestCall['op'], [CallKind, Read]> = {
+  exec: ['exec', readExec],
+  wait: ['wait', readStatus],
+  start: ['process', readProcess],
+  getProcess: ['process', readProcess],
+  input: ['process', readProcess],
+  resize: ['process', readProcess],
+  signal: ['process', readProcess],
+  removeProcess: ['process', plain(NoResult)],
+  listProcesses: ['process', readProcesses],
+  listServices: ['process', async (stream) => ({ items: await readList(stream, GuestService, LIMITS.services) })],
+  getService: ['process', plain(GuestService)],
+  restartService: ['process', plain(GuestService)],
+  awaitService: ['wait', plain(GuestService)],
+  stat: ['file', plain(GuestStatus)],
+  mkdir: ['file', plain(GuestStatus)],
+  move: ['file', plain(GuestStatus)],
+  chmod: ['file', plain(GuestStatus)],
+  remove: ['file', plain(NoResult)],
+  beginUpload: ['file', plain(GuestProgress)],
+  getUpload: ['file', plain(GuestProgress)],
+  completeUpload: ['file', plain(GuestProgress)],
+  abortUpload: ['file', plain(NoResult)],
+}
+
+async function sendOnce(
+  link: Link,
+  machine: Machine,
+  { request, body }: MachineCall,
+  waitMs: number,
+): Promise<unknown> {
+  using stream = link.open()
+  using _timer = limitTime(stream, waitMs, () => new StillRunning())
+  const bytes = body.data === undefined ? Buffer.from(body.text ?? '') : Buffer.from(body.data, 'base64')
+  await stream.write(encodeRequest(request, bytes), { last: true })
+  return await CALLS[request.op][1](stream, machine, request)
+}
+
+/** The guest lets a repeat join the call that it repeats, so asking again is always safe. */
+export async function relayCall(machine: Machine, call: MachineCall): Promise<MachineCallReply> {
+  if (!Object.hasOwn(CALLS, call.request.op))
+    throw new ApiError('not_supported', 'This hostd does not know the call; upgrade it.')
+  const [kind] = CALLS[call.request.op]
+  const deadlineMs = performance.now() + call.waitMs
+  const isSameGeneration = (): boolean => machine.record.generation === call.generation
+  let sent = false
+  while (isSameGeneration()) {
+    if (!call.wake && !(await machine.isAwake())) return { outcome: 'asleep' }
+    using held = await machine.beginCall(kind)
+    if (!isSameGeneration()) break
+    machine.activity.callerReturned(call.callId)
+    sent = true
+    try {
+      const result = await sendOnce(held.link, machine, call, Math.max(1, deadlineMs - performance.now()))
+      return { outcome: 'ended', result }
+    } catch (error) {
+      if (!(error instanceof StillRunning || error instanceof StreamReset)) throw error
+      if (error instanceof StreamReset && performance.now() < deadlineMs) continue
+      machine.activity.expectCaller(call.callId, kind, performance.now() + CALLER_GRACE_MS)
+      return { outcome: 'running' }
+    }
+  }
+  return { outcome: 'otherGeneration', sent, status: machine.status() }
+}

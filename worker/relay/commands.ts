@@ -1,0 +1,80 @@
+// From what users ask for to what the guest agent is told.
+import type { Cmd } from '../../protocol/exec.ts'
+import type { GuestCall, GuestCommand, GuestPlan } from '../../protocol/guest.ts'
+import { newId } from '../../protocol/ids.ts'
+import { DEFAULT_WINDOW, type SendSignal, type StartProcess } from '../../protocol/processes.ts'
+import type { NamedService } from '../../protocol/services.ts'
+import { signalNumber } from '../../protocol/signals.ts'
+import type { RecordStore } from '../sandboxes/record.ts'
+
+export interface GuestOrder {
+  request: GuestCall
+  body?: { text?: string; data?: string }
+  /** Of a successful reply; by default 200. */
+  status?: number
+  /** Given if the caller means a process of this generation and of no other. */
+  generation?: number
+}
+
+export function toMs(seconds: number | undefined): number | undefined {
+  return seconds === undefined ? undefined : Math.ceil(seconds * 1000)
+}
+
+function programOf(cmd: Cmd | undefined): Pick<GuestCommand, 'script' | 'argv'> {
+  return Array.isArray(cmd) ? { argv: cmd } : { script: cmd }
+}
+
+export function toRun(op: 'exec' | 'start', settings: StartProcess, id = newId('process')): GuestOrder {
+  const { cmd, cwd, env, user = 'user', stdin, timeoutSeconds, pty, keepAwake } = settings
+  const command = {
+    ...programOf(cmd),
+    id,
+    cwd,
+    env,
+    user,
+    keepAwake,
+    timeoutMs: toMs(timeoutSeconds),
+    pty: pty === true ? DEFAULT_WINDOW : pty || undefined,
+    openInput: op === 'start' && stdin === undefined,
+  }
+  return { request: { op, command }, body: { text: stdin }, status: op === 'start' ? 201 : 200 }
+}
+
+export function toSignal(id: string, { signal, tree }: SendSignal): GuestOrder {
+  return { request: { op: 'signal', id, signal: signalNumber(signal) ?? 0, tree } }
+}
+
+function toService({
+  name,
+  cmd,
+  cwd,
+  user = 'user',
+  port,
+  restart = true,
+}: NamedService): GuestPlan['services'][number] {
+  const policy = restart === true ? 'on-failure' : restart || 'never'
+  return { name, command: { ...programOf(cmd), cwd, user }, port: port ?? 0, restart: policy }
+}
+
+/** Adds what the sandbox's settings decide, as they are when the call is sent. */
+export async function withSettings(store: RecordStore, request: GuestCall): Promise<GuestCall> {
+  const { id, version, settings } = store.record
+  const { sudo } = settings
+  if ('target' in request) return { ...request, target: { ...request.target, sudo } }
+  const variables = async (): Promise<Record<string, string>> => ({ CATNAP_SANDBOX_ID: id, ...(await store.env()) })
+  switch (request.op) {
+    case 'exec':
+    case 'start':
+      return {
+        ...request,
+        command: { ...request.command, sudo, env: { ...(await variables()), ...request.command.env } },
+      }
+    case 'listServices':
+    case 'getService':
+    case 'restartService':
+    case 'awaitService':
+      return { ...request, plan: { version, sudo, env: await variables(), services: settings.services.map(toService) } }
+    default:
+      return request
+  }
+}
