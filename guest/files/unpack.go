@@ -81,7 +81,9 @@ func unpack(root string, owner account.Account, archive io.Reader) error {
 	if _, err := io.Copy(io.Discard, archive); err != nil {
 		return notAnArchive(err)
 	}
-	for _, folder := range slices.Backward(u.attributes) {
+	// Inner folders first, in whatever order the archive has them, since an outer one's mode may close it.
+	slices.SortStableFunc(u.attributes, func(a, b madeFolder) int { return len(b.path) - len(a.path) })
+	for _, folder := range u.attributes {
 		if err := errors.Join(os.Chtimes(folder.path, folder.modified, folder.modified), chmod(folder.path, folder.mode)); err != nil {
 			return err
 		}
@@ -92,6 +94,10 @@ func unpack(root string, owner account.Account, archive io.Reader) error {
 // localName drops leading slashes, as tar does.
 func localName(name string) (string, error) {
 	local := path.Clean(strings.TrimLeft(name, "/"))
+	// A name may have 1 MiB, and ensureFolder's time grows with the square of its depth.
+	if len(local) >= syscall.PathMax {
+		return "", fault.New(fault.Invalid, "the archive's entry %q has a name of more than %d bytes", name, syscall.PathMax-1)
+	}
 	if !filepath.IsLocal(local) {
 		return "", fault.New(fault.Invalid, "the archive's entry %q leads out of the folder", name)
 	}

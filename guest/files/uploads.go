@@ -41,10 +41,21 @@ func NewUploads() *Uploads { return &Uploads{open: map[string]*upload{}} }
 
 // Begin starts an upload of a file, or of a tar archive that is to be unpacked in the target.
 func (s *Uploads) Begin(id string, target Target, mode *uint32, isTar bool) (Progress, error) {
+	if err := s.add(id, target, mode, isTar); err != nil {
+		return Progress{}, err
+	}
+	return s.Get(id)
+}
+
+// add leaves an open upload of this id as it is, since a repeat may outlive the memory of its first call.
+func (s *Uploads) add(id string, target Target, mode *uint32, isTar bool) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
+	if s.open[id] != nil {
+		return nil
+	}
 	if len(s.open) >= maxUploads {
-		return Progress{}, fault.New(fault.Busy, "the sandbox has %d unfinished uploads, which is its limit", maxUploads)
+		return fault.New(fault.Busy, "the sandbox has %d unfinished uploads, which is its limit", maxUploads)
 	}
 	u := &upload{target: target, mode: mode, isTar: isTar}
 	err := target.With(func(path string, _ account.Account) (err error) {
@@ -56,11 +67,11 @@ func (s *Uploads) Begin(id string, target Target, mode *uint32, isTar bool) (Pro
 		return err
 	})
 	if err != nil {
-		return Progress{}, err
+		return err
 	}
 	u.expiry = time.AfterFunc(uploadPatience, func() { _ = s.Abort(id) }) // fails only if it has just ended
 	s.open[id] = u
-	return Progress{ID: id}, nil
+	return nil
 }
 
 // with closes the upload if work says that it is over.

@@ -9,7 +9,11 @@ import (
 	"catnap/guest/fault"
 )
 
-const maxAlternatives = 256
+const (
+	maxAlternatives = 256
+	// Of all the alternatives in a set, whose segments take about ten times that in memory.
+	maxExpandedBytes = 256 << 10
+)
 
 // Set matches what any of its globs does. Each is kept as its segments.
 type Set [][]string
@@ -21,17 +25,21 @@ func Rooted(globs ...string) (Set, error) { return compile(globs, false) }
 func Anywhere(globs ...string) (Set, error) { return compile(globs, true) }
 
 func compile(globs []string, anywhere bool) (set Set, err error) {
+	expandedBytes := 0
 	for _, glob := range globs {
-		if !anywhere && (strings.HasPrefix(glob, "/") || slices.Contains(strings.Split(glob, "/"), "..")) {
-			return nil, fault.New(fault.Invalid, "the pattern %q must stay below its folder; give the folder as the path", glob)
-		}
 		alternatives := expand(glob, nil)
 		if len(alternatives) > maxAlternatives {
 			return nil, fault.New(fault.Invalid, "the pattern %q has more than %d alternatives", glob, maxAlternatives)
 		}
 		for _, alternative := range alternatives {
+			if expandedBytes += len(alternative); expandedBytes > maxExpandedBytes {
+				return nil, fault.New(fault.Invalid, "the patterns have more than %d bytes once their braces are multiplied out", maxExpandedBytes)
+			}
+			if !anywhere && (strings.HasPrefix(glob, "/") || slices.Contains(strings.Split(alternative, "/"), "..")) {
+				return nil, fault.New(fault.Invalid, "the pattern %q must stay below its folder; give the folder as the path", glob)
+			}
 			var segments []string
-			if anywhere && !strings.Contains(strings.TrimRight(alternative, "/"), "/") {
+			if name := strings.TrimRight(alternative, "/"); anywhere && name != "" && !strings.Contains(name, "/") {
 				segments = []string{"**"}
 			}
 			for segment := range strings.SplitSeq(negateWithCaret(alternative), "/") {
@@ -50,12 +58,17 @@ func compile(globs []string, anywhere bool) (set Set, err error) {
 
 // negateWithCaret turns the shell's [!a] into the [^a] of package path.
 func negateWithCaret(glob string) string {
-	text := []byte(glob)
+	text, inBrackets := []byte(glob), false
 	for i := 0; i+1 < len(text); i++ {
-		if text[i] == '\\' {
+		switch {
+		case text[i] == '\\':
 			i++
-		} else if text[i] == '[' && text[i+1] == '!' {
-			text[i+1] = '^'
+		case text[i] == ']':
+			inBrackets = false
+		case text[i] == '[' && !inBrackets:
+			if inBrackets = true; text[i+1] == '!' {
+				text[i+1] = '^'
+			}
 		}
 	}
 	return string(text)

@@ -94,11 +94,18 @@ func (c *cgroups) take() (*cgroup, error) {
 	c.removeVacated()
 	c.made++
 	path := commandsCgroup + "/" + strconv.Itoa(c.made)
-	if err := errors.Join(os.Mkdir(path, 0o755), writeValue(path+"/pids.max", c.tasksPerCommand)); err != nil {
+	if err := os.Mkdir(path, 0o755); err != nil {
 		return nil, err
 	}
-	folder, err := syscall.Open(path, syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
-	return &cgroup{path: path, folder: folder}, err
+	group := &cgroup{path: path}
+	err := writeValue(path+"/pids.max", c.tasksPerCommand)
+	if err == nil {
+		group.folder, err = syscall.Open(path, syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
+	}
+	if err != nil {
+		return nil, errors.Join(err, syscall.Rmdir(path))
+	}
+	return group, nil
 }
 
 // release reports whether the cgroup is empty, after which its last user must not touch it.
