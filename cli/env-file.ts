@@ -9,6 +9,8 @@ const BLANK = /[^\S\n]*(?:#[^\n]*)?(?:\n|$)/y
 const QUOTED = /=[^\S\n]*(?:'([^']*)'|"((?:[^"\\]|\\[^])*)")/y
 const OPEN_QUOTE = /=[^\S\n]*['"]/y
 const PLAIN = /=([^\n]*)/y
+/** A word processor's quotes, and backticks, which some read as quotes and a shell as a command. */
+const DOUBTFUL_QUOTES = /^(?:[“”„].*[“”]|[‘’].*’|`.*`)$/
 const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t', '"': '"', '\\': '\\', $: '$' }
 
 type Variables = Record<string, string>
@@ -16,6 +18,9 @@ type Variables = Record<string, string>
 /** An error names the line and never its text, which may be a secret. `outer` has the values of bare names. */
 export function parseEnv(source: string, outer: Partial<Variables>): Variables {
   const text = source.replaceAll(/\r\n?/g, '\n')
+  const problemAt = (index: number, what: string): Error =>
+    new Error(`line ${text.slice(0, index).split('\n').length} ${what}`)
+  if (text.includes('\0')) throw problemAt(text.indexOf('\0'), 'has a NUL character; save the file as UTF-8 text')
   const variables = new Map<string, string>()
   let position = 0
   const take = (pattern: RegExp): RegExpExecArray | null => {
@@ -27,7 +32,7 @@ export function parseEnv(source: string, outer: Partial<Variables>): Variables {
   while (position < text.length) {
     if (take(BLANK)) continue
     const start = position
-    const problem = (what: string): Error => new Error(`line ${text.slice(0, start).split('\n').length} ${what}`)
+    const problem = (what: string): Error => problemAt(start, what)
     const readValue = (name: string): string => {
       const quoted = take(QUOTED)
       if (quoted && !take(BLANK)) throw problem('goes on after its closing quote, or lacks that quote')
@@ -37,7 +42,13 @@ export function parseEnv(source: string, outer: Partial<Variables>): Variables {
         )
       if (take(OPEN_QUOTE)) throw problem('opens a quote that is never closed')
       const plain = take(PLAIN)?.[1]
-      if (plain !== undefined) return plain.replace(/\s#[^]*/, '').trim()
+        ?.replace(/\s#[^]*/, '')
+        .trim()
+      if (plain && DOUBTFUL_QUOTES.test(plain))
+        throw problem(
+          'has its value in curly quotes or backticks; use straight quotes, around them if they belong to it',
+        )
+      if (plain !== undefined) return plain
       const inherited = take(BLANK) && outer[name]
       if (typeof inherited !== 'string') throw problem('is not NAME=value, nor the name of a variable that is set here')
       return inherited
