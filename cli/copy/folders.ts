@@ -11,7 +11,8 @@ function isExcluded(relative: string, patterns: string[]): boolean {
   return patterns.some((pattern) => {
     const bare = pattern.replace(/\/+$/, '')
     const subject = bare.includes('/') ? relative : path.basename(relative)
-    const rooted = bare.replace(/^\.?\/+/, '')
+    // Node takes a backslash for a slash, so an escaped character goes in brackets.
+    const rooted = bare.replace(/^\.?\/+/, '').replaceAll(/\\([*?[\]])/g, '[$1]')
     return path.matchesGlob(subject, rooted) || path.matchesGlob(undot(subject), undot(rooted))
   })
 }
