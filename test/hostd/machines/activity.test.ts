@@ -45,3 +45,68 @@ test('a caller who was told to ask again keeps it awake for a while, and not for
   }
   expect(idleAt).toEqual([7000, 8000])
 })
+
+const NO_WORK = { keepAwake: false, foregroundJob: false }
+
+/** What the machine does a few times a second, with a guest that answers at once. */
+function tickAt(activity, nowMs, work) {
+  activity.observe(nowMs, () => 0)
+  if (activity.shouldAskGuest(nowMs)) activity.guestAnswered(nowMs, work)
+}
+
+test('a lease, a terminal or work in the guest is named, and keeps it awake until soon after its end', async () => {
+  const stretch = fc.record({
+    reason: fc.constantFrom('lease', 'terminal', 'keepAwake', 'foregroundJob', null),
+    ticks: fc.integer({ min: 1, max: 40 }),
+  })
+  await fc.assert(
+    fc.property(fc.integer({ min: 1, max: 5 }), fc.array(stretch), (idleSeconds, stretches) => {
+      const activity = new Activity()
+      using _terminal = activity.attachTerminal()
+      let [nowMs, activeUntilMs] = [0, 0]
+      for (const { reason, ticks } of [...stretches, { reason: null, ticks: 40 }]) {
+        const work = { keepAwake: reason === 'keepAwake', foregroundJob: reason === 'foregroundJob' }
+        if (reason === 'lease') activity.leasedUntilMs = nowMs + ticks * TICK_MS + 1
+        if (reason === 'keepAwake') activity.doubtWork(nowMs, { keepAwake: true })
+        if (reason === 'foregroundJob') activity.terminalMoved(nowMs)
+        for (let tick = 0; tick < ticks; tick++) {
+          nowMs += TICK_MS
+          if (reason === 'terminal') activity.terminalMoved(nowMs)
+          tickAt(activity, nowMs, work)
+          if (reason) activeUntilMs = nowMs
+          const [quietMs, isIdle] = [nowMs - activeUntilMs, activity.isIdle(nowMs, idleSeconds)]
+          // A job is known from the next question, which comes within a second.
+          const isKnown = reason !== null && (reason !== 'foregroundJob' || tick >= 3)
+          expect(isKnown && !activity.awakeBecause(nowMs).includes(reason)).toBe(false)
+          expect(isIdle && (reason !== null || quietMs < idleSeconds * 1000 - 1000)).toBe(false)
+          expect(!isIdle && quietMs > idleSeconds * 1000 + 1500).toBe(false)
+        }
+      }
+      expect(activity.awakeBecause(nowMs)).toEqual([])
+    }),
+  )
+})
+
+test('it does not sleep on an answer from before the last keystroke', () => {
+  const activity = new Activity()
+  using _terminal = activity.attachTerminal()
+  tickAt(activity, 0, NO_WORK)
+  activity.terminalMoved(1)
+  activity.observe(9000, () => 0)
+  expect(activity.isIdle(9000, 1)).toBe(false)
+  activity.guestAnswered(9000, NO_WORK)
+  expect(activity.isIdle(9000, 1)).toBe(true)
+})
+
+test('work is kept in mind through a late answer or none, and a guest without any is left in peace', () => {
+  const activity = new Activity()
+  activity.attachTerminal()[Symbol.dispose]()
+  expect(activity.shouldAskGuest(0)).toBe(false)
+  activity.doubtWork(100, { keepAwake: true })
+  activity.guestAnswered(50, NO_WORK)
+  activity.guestAnswered(1000, null)
+  expect(activity.awakeBecause(1000)).toEqual(['keepAwake'])
+  tickAt(activity, 2000, NO_WORK)
+  expect(activity.awakeBecause(2000)).toEqual([])
+  expect(activity.shouldAskGuest(9000)).toBe(false)
+})
