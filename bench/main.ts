@@ -1,4 +1,4 @@
-// `npm run bench`: latencies through the public API, as the SDK's caller sees them.
+// `npm run bench`: speeds through the public API, as the SDK's caller sees them.
 import os from 'node:os'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { Command } from 'commander'
@@ -7,6 +7,14 @@ import { withThrowawayPlatform } from '../cli/local/throwaway.ts'
 import { print, table } from '../cli/output.ts'
 import { wholeNumber } from '../cli/values.ts'
 import type { Catnap, Sandbox, Tier } from '../sdk/index.ts'
+import {
+  LARGE_BYTES,
+  NAMES as INTERACTIVE,
+  SMALL_FILES,
+  timeKeystrokes,
+  timeLargeFile,
+  timeSmallFiles,
+} from './interactive.ts'
 import { Samples } from './samples.ts'
 
 const SIZE = { vcpus: 1, memoryMiB: 512 }
@@ -14,6 +22,7 @@ const WARM_UP_ROUNDS = 5
 /** Before each timed call, so that all start alike: the last one's after-work is done, and a VMM is parked. */
 const REST_MS = 300
 const FROZEN_TARGET = 1.5
+const ROUNDS_PER_TRANSFER = 20
 
 const NAMES = {
   create: 'create',
@@ -66,8 +75,23 @@ await withThrowawayPlatform(options.accelerator, async (catnap) => {
   for (let round = -WARM_UP_ROUNDS; round < options.rounds; round++)
     await runRound(round < 0 ? new Samples() : samples, catnap, warm, sleeper)
 
+  await timeKeystrokes(samples, warm, options.rounds)
+  for (let round = 0; round < options.rounds; round += ROUNDS_PER_TRANSFER) {
+    await timeLargeFile(samples, warm)
+    await timeSmallFiles(samples, warm)
+  }
+
   const measures = samples.summary()
-  const ratio = samples.percentile(NAMES.frozen, 50) / samples.percentile(NAMES.awake, 50)
+  const median = (name: string): number => samples.percentile(name, 50)
+  const ratio = median(NAMES.frozen) / median(NAMES.awake)
+  const keyToExecRatio = median(INTERACTIVE.key) / median(NAMES.awake)
+  const singlyToFolderRatio = (SMALL_FILES.count * median(INTERACTIVE.single)) / median(INTERACTIVE.folderIn)
+  const megabytesPerSecond = Object.fromEntries(
+    [INTERACTIVE.upload, INTERACTIVE.download, INTERACTIVE.output].map((name) => [
+      name,
+      LARGE_BYTES / 1000 / median(name),
+    ]),
+  )
   const setting = {
     accelerator: warm.info.accelerator,
     ...SIZE,
@@ -82,6 +106,16 @@ await withThrowawayPlatform(options.accelerator, async (catnap) => {
       ...measures.map(({ name, p50Ms, p99Ms }) => [name, p50Ms.toFixed(1), p99Ms.toFixed(1)]),
     ]),
     `frozen wake with exec / awake exec, at p50: ${ratio.toFixed(2)} (target: at most ${FROZEN_TARGET}${ratio > FROZEN_TARGET ? ', MISSED' : ''})`,
+    `keystroke echo / awake exec: ${keyToExecRatio.toFixed(2)}`,
+    `small files one by one / as a folder: ${singlyToFolderRatio.toFixed(1)}`,
+    table([
+      [`${LARGE_BYTES >> 20} MiB`, 'MB/s'],
+      ...Object.entries(megabytesPerSecond).map(([name, speed]) => [name, speed.toFixed(1)]),
+    ]),
   ]
-  print(options, { ...setting, measures, frozenToAwakeRatio: ratio }, text.join('\n\n'))
+  print(
+    options,
+    { ...setting, measures, frozenToAwakeRatio: ratio, keyToExecRatio, singlyToFolderRatio, megabytesPerSecond },
+    text.join('\n\n'),
+  )
 })

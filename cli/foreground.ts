@@ -53,6 +53,10 @@ export async function passInput(remote: Process, { eof = true } = {}): Promise<v
   if (eof) await remote.closeInput()
 }
 
+function unlessGone(error: unknown): void {
+  if (!(error instanceof CatnapError && ['not_found', 'wrong_state'].includes(error.code))) throw error
+}
+
 /** Its output is this program's, and so are its signals and, if asked for, its input. */
 export async function runAttached(
   sandbox: Sandbox,
@@ -61,7 +65,7 @@ export async function runAttached(
   hasInput: boolean,
 ): Promise<Exit | null> {
   const starting = sandbox.processes.start(cmd, { ...options, stdin: hasInput ? undefined : '' })
-  using _killer = beforeLeaving(async () => (await starting).signal('SIGKILL'))
+  using _killer = beforeLeaving(async () => (await starting).signal('SIGKILL').catch(unlessGone))
   const remote = await starting
   let isOver = false
   const fail = (error: unknown): void => {

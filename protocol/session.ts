@@ -122,9 +122,13 @@ export type Answer =
   | WatchLine
   | ErrorLine
 
+/** What a connection itself does not deal with. */
+export type SessionMessage = Exclude<ServerMessage, { type: 'mark' | 'closing' }>
+
 export type ServerMessage =
   | ({ type: 'hello'; clientId: string; access: SessionAccess; expiresAt: string } & SessionState)
   | ({ type: 'state' } & SessionState)
   | { type: 'presence'; clients: Participant[] }
   | { type: 'mark'; mark: string }
+  | { type: 'closing'; code: number; reason: string }
   | ({ id: number | null } & Answer)

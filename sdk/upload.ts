@@ -20,29 +20,27 @@ export interface UploadOrder {
   onProgress?: (sentBytes: number) => void
 }
 
-async function* chunksOf(content: FileContent): AsyncGenerator<Uint8Array> {
+async function* chunksOf(content: FileContent, closed: Promise<void>): AsyncGenerator<Uint8Array> {
   if (typeof content === 'string' || content instanceof Uint8Array) return yield toBytes(content)
   if (content instanceof ArrayBuffer) return yield new Uint8Array(content)
   const source = content instanceof Blob ? content.stream() : content
   if (!(source instanceof ReadableStream)) return yield* source
   // Not every browser can iterate over a stream.
   const reader = source.getReader()
-  try {
-    for (let { value } = await reader.read(); value; { value } = await reader.read()) yield value
-  } finally {
-    // It fails only for a stream whose read has just thrown the same error.
-    reader.cancel().catch(() => {})
-  }
+  // It fails only for a stream whose read has thrown the same error.
+  closed.then(() => reader.cancel()).catch(() => {})
+  for (let { value } = await reader.read(); value; { value } = await reader.read()) yield value
 }
 
 /** Cuts content into parts, each of which is held whole so that it can be sent again. */
 export class Parts {
   readonly #chunks: AsyncGenerator<Uint8Array>
+  readonly #closed = deferred<void>()
   readonly #signal: AbortSignal | undefined
   #rest: Uint8Array = new Uint8Array()
 
   constructor(content: FileContent, signal?: AbortSignal) {
-    this.#chunks = chunksOf(content)
+    this.#chunks = chunksOf(content, this.#closed.promise)
     this.#signal = signal
   }
 
@@ -58,6 +56,7 @@ export class Parts {
 
   /** It is not waited for, since a source that has stalled would never answer. */
   close(): void {
+    this.#closed.resolve()
     this.#chunks.return(undefined).catch(() => {})
   }
 
@@ -66,7 +65,8 @@ export class Parts {
     for (let missing = count; ;) {
       const piece = this.#rest.subarray(0, missing)
       this.#rest = this.#rest.subarray(piece.length)
-      pieces.push(piece)
+      // Copied, since a source may fill the same buffer again.
+      pieces.push(new Uint8Array(piece))
       missing -= piece.length
       const next = missing > 0 ? await this.#chunks.next() : null
       if (!next || next.done) return joinBytes(pieces)

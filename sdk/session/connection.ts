@@ -1,5 +1,5 @@
 import { randomText } from '../../protocol/ids.ts'
-import type { ClientMessageInput, ServerMessage } from '../../protocol/session.ts'
+import type { ClientMessageInput, ServerMessage, SessionMessage } from '../../protocol/session.ts'
 import { CLOSE, KEEP_ALIVE } from '../../protocol/session-codes.ts'
 import { CatnapError, errorOf } from '../errors.ts'
 import { backoffMs, mayPass, pause, segment } from '../transport.ts'
@@ -26,7 +26,7 @@ export interface ConnectionSettings extends SessionTicket {
 
 export interface ConnectionListener {
   /** The server is asked for more only once the promise has settled. */
-  onMessage(message: Exclude<ServerMessage, { type: 'mark' }>): void | Promise<void>
+  onMessage(message: SessionMessage): void | Promise<void>
   onLost(): void
 }
 
@@ -134,6 +134,7 @@ export class Connection {
         silences = 0
         if (isOver || data === KEEP_ALIVE.response) return
         const message: ServerMessage = JSON.parse(String(data))
+        if (message.type === 'closing') return end(message)
         if (message.type === 'hello') this.#socket = socket
         if (message.type === 'mark') void handled.then(() => isOver || this.send({ type: 'ack', mark: message.mark }))
         else {

@@ -1,5 +1,5 @@
 import { offsetAfter } from '../../protocol/output.ts'
-import type { Answer, ClientMessageInput, ServerMessage, SessionState } from '../../protocol/session.ts'
+import type { Answer, ClientMessageInput, SessionMessage, SessionState } from '../../protocol/session.ts'
 import { CatnapError } from '../errors.ts'
 
 type WithoutId<Message> = Message extends unknown ? Omit<Message, 'id'> : never
@@ -56,7 +56,7 @@ export class Exchange {
     return () => this.#cancel(id)
   }
 
-  receive(message: Exclude<ServerMessage, { type: 'mark' | 'presence' }>): void | Promise<void> {
+  receive(message: Exclude<SessionMessage, { type: 'presence' }>): void | Promise<void> {
     if (message.type === 'hello' || message.type === 'state') {
       this.#state = message
       if (message.type === 'hello') for (const [id, pending] of this.#pending) this.#transmit(id, pending)

@@ -1,6 +1,6 @@
 import { newId } from '../../protocol/ids.ts'
 import type { Process as ProcessInfo, StartProcess } from '../../protocol/processes.ts'
-import type { Participant, ServerMessage, SessionAccess, SessionState } from '../../protocol/session.ts'
+import type { Participant, SessionAccess, SessionMessage, SessionState } from '../../protocol/session.ts'
 import { CatnapError, hasCode } from '../errors.ts'
 import type { FileEvent } from '../files.ts'
 import { Connection, type ConnectionSettings } from './connection.ts'
@@ -126,7 +126,7 @@ export class Session implements Disposable {
     this.close()
   }
 
-  #receive(message: Exclude<ServerMessage, { type: 'mark' }>): void | Promise<void> {
+  #receive(message: SessionMessage): void | Promise<void> {
     if (message.type === 'presence') {
       this.clients = message.clients
       // The first one follows the greeting at once.

@@ -3,6 +3,7 @@ import type { Exit } from '../../protocol/exec.ts'
 import { randomText } from '../../protocol/ids.ts'
 import { INTERRUPTED, type OutputStart } from '../../protocol/output.ts'
 import type { Window } from '../../protocol/processes.ts'
+import { Serial } from '../../protocol/serial.ts'
 import type { Answer } from '../../protocol/session.ts'
 import { hasCode } from '../errors.ts'
 import { type OutputEvent, toEvent } from '../processes.ts'
@@ -19,7 +20,7 @@ export interface AttachOptions {
   passive?: boolean
   /** Once, before any output. */
   onStart?: (start: OutputStart) => void
-  /** While the promise that it returns is pending, the server holds further output back. */
+  /** A promise that it returns is waited for, and meanwhile the server holds further output back. */
   onOutput?: (event: OutputEvent) => void | Promise<void>
 }
 
@@ -35,7 +36,9 @@ export class Terminal implements Disposable {
   readonly #attached = deferred<void>()
   readonly #ended = deferred<Exit | null>()
   readonly #writer = randomText(20)
+  readonly #answers = new Serial()
   #hasStarted = false
+  #isOver = false
   #writtenBytes = 0
   /** What was typed while earlier input was on its way. It goes as one message. */
   #batch: { chunks: Uint8Array[]; eof: boolean } | null = null
@@ -49,7 +52,13 @@ export class Terminal implements Disposable {
     this.#exchange = exchange
     this.#cancel = exchange.subscribe(
       { type: 'attach', processId, offset, tailBytes, passive },
-      { onAnswer: (answer) => this.#take(answer, options), onError: (error) => this.#fail(error) },
+      {
+        onAnswer: (answer) =>
+          this.#answers.add(() =>
+            this.#isOver ? undefined : this.#take(answer, options).catch((error: unknown) => this.#fail(error)),
+          ),
+        onError: (error) => void this.#answers.add(() => this.#fail(error)),
+      },
     )
   }
 
@@ -78,6 +87,7 @@ export class Terminal implements Disposable {
 
   /** The process goes on, and can be attached to again. */
   detach(): void {
+    this.#isOver = true
     this.#cancel()
     this.#attached.resolve()
     this.#ended.resolve(null)
@@ -118,6 +128,8 @@ export class Terminal implements Disposable {
   }
 
   #fail(error: unknown): void {
+    this.#isOver = true
+    this.#cancel()
     this.#attached.reject(error)
     if (hasCode(error, 'old_generation')) this.#ended.resolve(INTERRUPTED)
     else if (hasCode(error, 'session_closed')) this.#ended.resolve(null)

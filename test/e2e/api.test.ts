@@ -22,6 +22,7 @@ test('a create with no body gives the defaults of the contract', async () => {
     diskMiB: 10_240,
     env: [],
     labels: {},
+    services: [],
     sudo: true,
     ephemeral: false,
     network: { default: 'allow', rules: [] },

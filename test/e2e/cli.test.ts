@@ -1,24 +1,16 @@
-import { spawn } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
-import { once } from 'node:events'
 import fs from 'node:fs'
 import path from 'node:path'
-import { buffer, text } from 'node:stream/consumers'
 import { expect, test } from 'vitest'
+import { cliEnvironment, runProgram } from './clients.ts'
 import { CATNAP, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
 const root = path.resolve(import.meta.dirname, '../..')
 const SIZE = ['--memory', '256mb', '--disk', '1 GiB']
 
-async function run(program, args, { input = '', env = {} } = {}) {
-  const child = spawn(program, args, {
-    cwd: root,
-    env: { ...process.env, CATNAP_URL: '', CATNAP_API_KEY: '', CATNAP_HOME: platform.home, ...env },
-  })
-  child.stdin.on('error', () => {}).end(input)
-  const [bytes, stderr, [status]] = await Promise.all([buffer(child.stdout), text(child.stderr), once(child, 'exit')])
-  return { status, bytes, stdout: String(bytes), stderr }
+function run(program, args, { input, env } = {}) {
+  return runProgram(program, args, { input, cwd: root, env: { ...cliEnvironment(platform), ...env } })
 }
 
 const catnap = (args, options) => run(CATNAP, args, options)
@@ -160,6 +152,15 @@ test('the benchmark reports each measure', async () => {
     .measures.filter(({ p50Ms, p99Ms }) => p50Ms > 0 && p99Ms > 0)
     .map(({ name }) => name)
   expect(names).toEqual(
-    expect.arrayContaining(['create', 'awake exec', 'frozen wake with exec', 'disk wake with exec']),
+    expect.arrayContaining([
+      'create',
+      'awake exec',
+      'frozen wake with exec',
+      'disk wake with exec',
+      'keystroke echo',
+      'file in',
+      'file out',
+      '1,000 small files in, as a folder',
+    ]),
   )
 })

@@ -1,5 +1,6 @@
-import { randomBytes } from 'node:crypto'
+import { createHash, randomBytes } from 'node:crypto'
 import { beforeAll, expect, test } from 'vitest'
+import { unreliable } from './clients.ts'
 import { failure, sh, SMALL, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
@@ -165,4 +166,131 @@ test("without sudo, a link that the guest plants cannot lead a write to root's f
   await restricted.files.write('own/file', 'mine')
   await restricted.files.write('/etc/by-root', 'x', { user: 'root' })
   expect(await sh(restricted, 'stat -c %U own/file /etc/by-root | xargs')).toBe('user root')
+})
+
+test('stat, mkdir, move and chmod do as their namesakes', async () => {
+  const { files } = sandbox
+  expect(await files.mkdir('tools/a b', { mode: 0o700 })).toMatchObject({ type: 'directory', mode: 0o700, uid: 1000 })
+  await files.write('tools/one', '1', { mode: '755' })
+  await files.write('tools/two', '22')
+  await sh(sandbox, 'ln -s one tools/link')
+  expect(await files.stat('tools/link')).toMatchObject({
+    type: 'symlink',
+    linkTarget: 'one',
+    path: '/home/user/tools/link',
+  })
+  expect(await files.stat('tools/link', { follow: true })).toMatchObject({ type: 'file', size: 1, mode: 0o755 })
+  await expect(files.move('tools/one', 'tools/two')).rejects.toMatchObject({ code: 'file_conflict' })
+  await files.move('tools/one', 'tools/two', { overwrite: true })
+  await expect(files.stat('tools/one')).rejects.toMatchObject({ code: 'file_not_found' })
+  await expect(files.move('tools', '/dev/shm/tools')).rejects.toThrow(/different filesystems/)
+  await files.move('tools', '/srv/new/other tools')
+  await files.chmod('/srv/new/other tools', '750', { recursive: true })
+  expect(await sh(sandbox, 'cd /srv/new/other*; stat -c %a . two "a b" | xargs; cat two')).toBe('750 750 750\n1')
+  await expect(files.chmod('.', 'rwx')).rejects.toThrow(/mode.*octal/)
+})
+
+test('a reader never sees half of a replacement', async () => {
+  const contents = ['a', 'b'].map((letter) => letter.repeat(1 << 20))
+  await sandbox.files.write('swapped', contents[0])
+  const seen = sh(sandbox, 'until [ -e swaps-done ]; do md5sum <swapped; done | sort -u | wc -l')
+  for (let round = 1; round <= 10; round++) await sandbox.files.write('swapped', contents[round % 2])
+  await sandbox.files.write('swaps-done', '')
+  expect(Number(await seen)).toBeLessThanOrEqual(2)
+})
+
+test('glob and search find what matches, and say when they stopped early', async () => {
+  await sh(
+    sandbox,
+    String.raw`mkdir -p code/{src/deep,node_modules}; cd code; printf 'one\r\n  Needle(é)\r\n' | tee a.ts src/deep/b.tsx node_modules/c.ts >notes.md; printf '\0Needle' >binary.ts`,
+  )
+  const names = async (pattern, options) =>
+    (await sandbox.files.glob(pattern, { path: 'code', ...options })).items.map(({ name }) => name)
+  expect(await names('**/*.{ts,tsx}', { exclude: ['node_modules', 'bin*'] })).toEqual(['a.ts', 'src/deep/b.tsx'])
+  expect(await names('*.md')).toEqual(['notes.md'])
+  expect(await sandbox.files.glob('**', { path: 'code', limit: 1 })).toMatchObject({ items: [{}], truncated: true })
+  expect(
+    await sandbox.files.search('needle(', {
+      path: 'code',
+      ignoreCase: true,
+      include: ['*.ts'],
+      exclude: ['node_modules'],
+    }),
+  ).toEqual({
+    items: [{ path: 'a.ts', line: 2, column: 3, text: '  Needle(é)' }],
+    truncated: false,
+    skipped: 0,
+  })
+  expect((await sandbox.files.search('^o.e$', { path: 'code', regex: true })).items).toHaveLength(4)
+  await expect(sandbox.files.search('needle(', { regex: true })).rejects.toMatchObject({ code: 'invalid_request' })
+})
+
+test('a folder goes out and in as tar, with its names, modes and links', async () => {
+  await sh(
+    sandbox,
+    String.raw`mkdir -p tree/{empty,skip}; cd tree; echo x >$'odd\n猫 %'; head -c 5M /dev/urandom >big; chmod 751 big; ln big hard; ln -s /etc link; touch skip/it`,
+  )
+  await sandbox.files.unpack('copies/tree', await sandbox.files.pack('tree', { exclude: ['skip'] }))
+  const listing = (folder) =>
+    sh(
+      sandbox,
+      `cd ${folder}; find . -mindepth 1 -name skip -prune -o -printf '%p %y %m %u %l %n\\n' | sort; md5sum big`,
+    )
+  expect(await listing('copies/tree')).toBe(await listing('tree'))
+  expect(await sh(sandbox, 'ls copies/tree')).not.toContain('skip')
+  await expect(sandbox.files.unpack('copies/bad', 'not an archive')).rejects.toThrow(/not a whole tar/)
+})
+
+test('an archive that cannot be finished fails, and never just ends', async () => {
+  await sh(sandbox, 'mkdir failing; truncate -s 300M failing/file')
+  const archive = await sandbox.files.pack('failing')
+  await sh(sandbox, 'truncate -s 0 failing/file')
+  await expect(archive.pipeTo(new WritableStream())).rejects.toThrow(/terminated/)
+})
+
+test('a watch sees changes at any depth, in new folders too, and misses none when its stream is cut', async () => {
+  const network = await unreliable(platform)
+  await sandbox.files.mkdir('watched')
+  await using watch = await (
+    await network.catnap.sandboxes.get(sandbox.id)
+  ).files.watch('watched', { exclude: ['*.tmp'] })
+  network.cut()
+  await sh(sandbox, 'cd watched; mkdir -p a/b; echo 1 >a/b/file; touch left.tmp')
+  const seen = []
+  for await (const { change, path } of watch) {
+    seen.push(`${change} ${path}`)
+    if (seen.at(-1) === 'created a/b/file') await sh(sandbox, 'rm -r watched')
+  }
+  expect(seen).toEqual(expect.arrayContaining(['created a', 'created a/b', 'created a/b/file', 'removed a/b/file']))
+  expect(seen.join()).not.toContain('left.tmp')
+})
+
+test('an upload in parts goes on through a cut and a standby to disk, in requests that Cloudflare takes', async () => {
+  const network = await unreliable(platform)
+  const content = randomBytes(20 << 20)
+  const progress = []
+  async function* source() {
+    yield content.subarray(0, 5 << 20)
+    await sandbox.standby({ tier: 'disk' })
+    setTimeout(network.cut, 100)
+    yield content.subarray(5 << 20)
+  }
+  await (
+    await network.catnap.sandboxes.get(sandbox.id)
+  ).files.write('in parts', source(), { onProgress: (bytes) => progress.push(bytes) })
+  expect([progress[0], progress.at(-1)]).toEqual([4 << 20, 20 << 20])
+  expect(await sh(sandbox, 'md5sum <"in parts"')).toContain(createHash('md5').update(content).digest('hex'))
+
+  const uploads = `/v1/sandboxes/${sandbox.id}/uploads`
+  const own = `${uploads}/${(await platform.api('POST', uploads, { path: 'by hand' })).body.id}`
+  expect(await platform.api('PUT', `${own}?offset=1`, 'hole')).toMatchObject(
+    failure(400, 'invalid_request', /in order/),
+  )
+  await platform.api('PUT', `${own}?offset=0`, 'abc')
+  expect((await platform.api('GET', own)).body.receivedBytes).toBe(3)
+  expect(await platform.api('POST', `${own}/complete`, { size: 4 })).toMatchObject(
+    failure(400, 'invalid_request', /3 bytes/),
+  )
+  await platform.api('DELETE', own)
+  expect(await platform.api('GET', own)).toMatchObject(failure(404, 'upload_not_found'))
 })

@@ -17,22 +17,45 @@ beforeAll(async () => {
     name: 'mine',
     labels: { owner: 'me' },
   })
-  const { paths } = (await platform.api('GET', '/openapi.json')).body
+  const { paths, components } = (await platform.api('GET', '/openapi.json')).body
+  const schemaOf = (body) => components.schemas[body?.content['application/json']?.schema.$ref?.split('/').at(-1)]
   routes = Object.entries(paths).flatMap(([template, methods]) =>
-    Object.entries(methods).map(([method, { description }]) => ({
+    Object.entries(methods).map(([method, { description, parameters = [], requestBody }]) => ({
       method: method.toUpperCase(),
       template,
+      queried: parameters.filter((each) => each.in === 'query' && each.required).map(({ name }) => name),
+      fields: schemaOf(requestBody)?.required ?? [],
       role: /: (\w+)/.exec(description)[1],
     })),
   )
 })
 
-function call({ method, template }, key, reference = sandbox.id) {
-  const route =
-    template.replace('{sandbox}', reference).replace(/\{\w+\}/, 'unknown') +
-    (/files|dir/.test(template) ? '?path=/etc/hostname' : '')
-  const body = method === 'GET' || method === 'DELETE' ? undefined : template.endsWith('exec') ? { cmd: 'true' } : {}
-  return platform.api(method, route, body, { key })
+/** The least that each route takes, so that a refusal is never for the input. */
+const VALID = {
+  path: '/etc/hostname',
+  from: 'a',
+  to: 'b',
+  mode: '644',
+  pattern: 'a',
+  cmd: 'true',
+  offset: 0,
+  size: 0,
+  rows: 1,
+  cols: 1,
+  seconds: 1,
+  name: 'a',
+  label: 'a:b',
+}
+const PREFIXES = { process: 'pr', upload: 'up', lease: 'ls' }
+
+function call({ method, template, queried, fields }, key, reference = sandbox.id) {
+  const valid = (names) => Object.fromEntries(names.map((name) => [name, VALID[name]]))
+  const route = template
+    .replace('{sandbox}', reference)
+    .replace(/\{(\w+)\}/, (_, name) => (PREFIXES[name] ? PREFIXES[name] + 'a'.repeat(20) : 'unknown'))
+  const body =
+    method === 'GET' || method === 'DELETE' ? undefined : valid(template.endsWith('processes') ? ['cmd'] : fields)
+  return platform.api(method, `${route}?${new URLSearchParams(valid(queried))}`, body, { key })
 }
 
 describe('invariant 6: keys', () => {
@@ -40,7 +63,7 @@ describe('invariant 6: keys', () => {
     const stranger = await platform.project()
     await sandbox.standby()
     const ofSandbox = routes.filter(({ template }) => template.includes('{sandbox}'))
-    expect(ofSandbox.length).toBeGreaterThanOrEqual(12)
+    expect(ofSandbox.length).toBeGreaterThanOrEqual(45)
     for (const route of ofSandbox) {
       const { message } = (await call(route, stranger.apiKey, `sb${'a'.repeat(20)}`)).body.error
       for (const reference of [sandbox.id, 'mine']) {

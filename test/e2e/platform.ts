@@ -82,7 +82,7 @@ export class Platform {
       signal,
     })
     const bytes = Buffer.from(await response.arrayBuffer())
-    const isJson = response.headers.get('content-type')?.includes('json')
+    const isJson = response.headers.get('content-type')?.startsWith('application/json')
     return { status: response.status, headers: response.headers, bytes, body: isJson ? JSON.parse(bytes) : undefined }
   }
 
@@ -116,6 +116,39 @@ export class Platform {
 
   get workerPid() {
     return Number(fs.readFileSync(path.join(this.home, 'worker', 'pid'), 'utf8'))
+  }
+
+  /** Kills hostd, and waits for the one that `catnap up` starts in its place. */
+  async killHostd(meanwhile = () => {}) {
+    const leasesHeld = () => this.logs().filter(({ msg }) => msg === 'holding a lease').length
+    const before = leasesHeld()
+    process.kill(this.hostdPid, 'SIGKILL')
+    meanwhile()
+    await expect.poll(leasesHeld).toBeGreaterThan(before)
+  }
+
+  async killWorker() {
+    const { workerPid } = this
+    process.kill(-workerPid, 'SIGKILL')
+    await expect.poll(() => this.workerPid).not.toBe(workerPid)
+  }
+
+  /** Samples hostd and workerd until the test ends. The result gives the most that either has grown. */
+  watchMemory() {
+    const pids = [this.hostdPid, ...this.processes().filter((pid) => readProc(pid, 'comm').startsWith('workerd'))]
+    expect(pids).toHaveLength(2)
+    const residentMiB = () => pids.map((pid) => Number(/RssAnon:\s+(\d+)/.exec(readProc(pid, 'status'))[1]) / 1024)
+    const before = residentMiB()
+    let growthMiB = [0, 0]
+    const sampler = setInterval(
+      () => (growthMiB = residentMiB().map((mib, index) => Math.max(growthMiB[index], mib - before[index]))),
+      200,
+    )
+    onTestFinished(() => {
+      clearInterval(sampler)
+      console.log(`hostd grew by ${growthMiB[0].toFixed(0)} MiB, and workerd by ${growthMiB[1].toFixed(0)} MiB`)
+    })
+    return () => Math.max(...growthMiB)
   }
 
   /** Every live process that is a part of this platform. */

@@ -17,21 +17,8 @@ import {
 
 const platform = usePlatform()
 
-const leasesHeld = () => platform.logs().filter(({ msg }) => msg === 'holding a lease').length
-
-/** Kills hostd, and waits for the one that `catnap up` starts in its place. */
-async function killHostd(meanwhile = () => {}) {
-  const before = leasesHeld()
-  process.kill(platform.hostdPid, 'SIGKILL')
-  meanwhile()
-  await expect.poll(leasesHeld).toBeGreaterThan(before)
-}
-
-async function killWorker() {
-  const { workerPid } = platform
-  process.kill(-workerPid, 'SIGKILL')
-  await expect.poll(() => platform.workerPid).not.toBe(workerPid)
-}
+const killHostd = (meanwhile) => platform.killHostd(meanwhile)
+const killWorker = () => platform.killWorker()
 
 /** One sandbox in each state, each with a process to recognise and a file that was never synced. */
 async function oneInEachState() {

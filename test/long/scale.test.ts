@@ -1,6 +1,6 @@
 import { createHash, randomBytes } from 'node:crypto'
 import { expect, test } from 'vitest'
-import { expectRightClock, readProc, sh, startKeeper, usePlatform } from '../e2e/platform.ts'
+import { expectRightClock, sh, startKeeper, usePlatform } from '../e2e/platform.ts'
 
 // Overcommitted, so that the largest size fits on a small machine: a guest takes only the memory that it touches.
 const platform = usePlatform(['--host-memory', '160g'])
@@ -65,15 +65,7 @@ test('a guest that writes hard to memory and disk is saved whole, and its clock 
 
 test('invariant 9: 1 GiB goes in and out of a 256 MiB guest while hostd and the Worker stay small', async () => {
   const sandbox = await platform.sandbox({ diskMiB: 2048 })
-  const pids = [platform.hostdPid, ...platform.processes().filter((pid) => readProc(pid, 'comm').startsWith('workerd'))]
-  const residentMiB = () => pids.map((pid) => Number(/RssAnon:\s+(\d+)/.exec(readProc(pid, 'status'))[1]) / 1024)
-  const before = residentMiB()
-  let growthMiB = 0
-  using _sampler = setInterval(
-    () => (growthMiB = Math.max(growthMiB, ...residentMiB().map((mib, index) => mib - before[index]))),
-    200,
-  )
-
+  const growthMiB = platform.watchMemory()
   const [sent, received] = [createHash('sha256'), createHash('sha256')]
   function* content() {
     for (let count = 0; count < 1024; count++) {
@@ -85,8 +77,7 @@ test('invariant 9: 1 GiB goes in and out of a 256 MiB guest while hostd and the 
   await sandbox.files.write('large', ReadableStream.from(content()))
   for await (const chunk of await sandbox.files.readStream('large')) received.update(chunk)
   expect(received.digest('hex')).toBe(sent.digest('hex'))
-  expect(pids).toHaveLength(2)
-  expect(growthMiB).toBeLessThan(150)
+  expect(growthMiB()).toBeLessThan(150)
 })
 
 test('a folder of 100,000 entries is listed, and one of more is refused', async () => {

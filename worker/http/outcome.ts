@@ -19,9 +19,13 @@ export function toResponse({ status, json }: Reply): Response {
   return new Response(json, { status, headers: { 'Content-Type': 'application/json' } })
 }
 
+export function log(level: 'info' | 'error', msg: string, details: object): void {
+  console[level](JSON.stringify({ level, time: new Date().toISOString(), msg, ...details }))
+}
+
 export function logFailure(message: string, error: unknown, details: Record<string, string> = {}): void {
   const stack = error instanceof Error ? error.stack : String(error)
-  console.error(JSON.stringify({ level: 'error', time: new Date().toISOString(), msg: message, ...details, stack }))
+  log('error', message, { ...details, stack })
 }
 
 /** An unexpected error is logged, and the caller gets only a reference to it. */

@@ -93,7 +93,14 @@ export class Client {
   close(code: number, reason: string): void {
     if (this.closed.aborted) return
     this.#closing.abort()
-    if (this.#socket.readyState !== WebSocket.CLOSED) this.#socket.close(code, reason)
+    try {
+      // workerd leaves the connection of a client that has sent nothing open, and many clients wait for its end.
+      if (this.#socket.readyState === WebSocket.OPEN)
+        this.#socket.send(JSON.stringify({ type: 'closing', code, reason }))
+      this.#socket.close(code, reason)
+    } catch {
+      // It is closed already.
+    }
     this.#onClose()
   }
 }

@@ -8,7 +8,7 @@ import { ClientMessage, MessageId, type SessionState } from '../../protocol/sess
 import { CLOSE, KEEP_ALIVE } from '../../protocol/session-codes.ts'
 import { setAlarmBy } from '../calls/alarm.ts'
 import { toTime } from '../database/database.ts'
-import { toApiError } from '../http/outcome.ts'
+import { log, toApiError } from '../http/outcome.ts'
 import type { HostLink } from '../sandboxes/host-link.ts'
 import { conditionOf, notFound, type RecordStore, type SandboxRecord } from '../sandboxes/record.ts'
 import { type Attachment, Client } from './client.ts'
@@ -47,6 +47,7 @@ export class Sessions {
     this.#link = link
     for (const socket of ctx.getWebSockets())
       if (socket.readyState === WebSocket.OPEN) this.#enrol(socket, socket.deserializeAttachment())
+    if (this.#members.size > 0) log('info', 'sessions woke from hibernation', { sandbox: store.recordIfAny?.id })
   }
 
   async accept(request: Request): Promise<Response> {
