@@ -4,12 +4,15 @@ package channel
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
+	"sync"
 )
 
 const (
 	Version = 1
 
 	headerBytes     = 16
+	ackPosition     = 12
 	maxFrameBytes   = 32 << 10
 	MaxPayloadBytes = maxFrameBytes - headerBytes - 1
 	trailer         = 0xa5
@@ -34,8 +37,21 @@ type frame struct {
 	payload             []byte
 }
 
-func (f frame) encode() []byte {
-	out := make([]byte, 0, headerBytes+len(f.payload)+1)
+// Buffers for large frames, which are used again once hostd has acknowledged them.
+var frameBuffers = sync.Pool{New: func() any { return new([maxFrameBytes]byte) }}
+
+func recycle(encoded []byte) {
+	if cap(encoded) == maxFrameBytes {
+		frameBuffers.Put((*[maxFrameBytes]byte)(encoded[:maxFrameBytes]))
+	}
+}
+
+func (f frame) encode() (out []byte) {
+	if size := headerBytes + len(f.payload) + 1; size > maxFrameBytes/2 {
+		out = frameBuffers.Get().(*[maxFrameBytes]byte)[:0]
+	} else {
+		out = make([]byte, 0, size)
+	}
 	out = binary.LittleEndian.AppendUint16(append(out, f.kind, f.flags), uint16(len(f.payload)))
 	for _, field := range [...]uint32{f.stream, f.number, f.ack} {
 		out = binary.LittleEndian.AppendUint32(out, field)
@@ -63,6 +79,12 @@ type decoder struct {
 	aligned    bool
 	onGreeting func(greeting)
 	onFrame    func(frame) // its payload is valid during the call alone
+}
+
+// room is where to read the next bytes, so that push has nothing to copy.
+func (d *decoder) room() []byte {
+	d.pending = slices.Grow(d.pending, maxFrameBytes)
+	return d.pending[len(d.pending):cap(d.pending)]
 }
 
 func (d *decoder) push(chunk []byte) {
@@ -123,7 +145,7 @@ func (d *decoder) readFrame(input []byte) (used int) {
 		flags:   input[1],
 		stream:  binary.LittleEndian.Uint32(input[4:]),
 		number:  binary.LittleEndian.Uint32(input[8:]),
-		ack:     binary.LittleEndian.Uint32(input[12:]),
+		ack:     binary.LittleEndian.Uint32(input[ackPosition:]),
 		payload: input[headerBytes : size-1],
 	})
 	return size

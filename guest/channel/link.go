@@ -18,8 +18,8 @@ type Link struct {
 	mutex          sync.Mutex
 	session        [8]byte
 	sent, received uint32
-	acknowledged   uint32 // the value of received that hostd was last told
-	unacknowledged []frame
+	acknowledged   uint32   // the value of received that hostd was last told
+	unacknowledged [][]byte // encoded; the last has the number sent-1
 	streams        map[uint32]*Stream
 }
 
@@ -32,8 +32,8 @@ func NewLink(port io.ReadWriter, onStream func(*Stream), onControl func([]byte))
 // Serve returns only if the port fails.
 func (l *Link) Serve() error {
 	input := decoder{onGreeting: l.attach, onFrame: l.receive}
-	buffer := make([]byte, maxFrameBytes)
 	for {
+		buffer := input.room()
 		count, err := l.port.Read(buffer)
 		input.push(buffer[:count])
 		if err == io.EOF {
@@ -71,8 +71,9 @@ func (l *Link) receive(f frame) {
 func (l *Link) accept(f frame) bool {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	for len(l.unacknowledged) > 0 && int32(f.ack-l.unacknowledged[0].number) > 0 {
-		l.unacknowledged[0] = frame{}
+	for len(l.unacknowledged) > 0 && int32(f.ack-(l.sent-uint32(len(l.unacknowledged)))) > 0 {
+		recycle(l.unacknowledged[0])
+		l.unacknowledged[0] = nil
 		l.unacknowledged = l.unacknowledged[1:]
 	}
 	if f.kind == kindAck || f.number != l.received {
@@ -81,7 +82,7 @@ func (l *Link) accept(f frame) bool {
 	l.received++
 	l.deliver(f)
 	if l.received-l.acknowledged >= ackEveryFrames {
-		l.transmit(frame{kind: kindAck})
+		l.transmit(frame{kind: kindAck}.encode())
 	}
 	return true
 }
@@ -106,17 +107,19 @@ func (l *Link) deliver(f frame) {
 	}
 }
 
-// send needs the mutex, and keeps the payload.
+// send needs the mutex.
 func (l *Link) send(f frame) {
 	f.number = l.sent
 	l.sent++
-	l.unacknowledged = append(l.unacknowledged, f)
-	l.transmit(f)
+	encoded := f.encode()
+	l.unacknowledged = append(l.unacknowledged, encoded)
+	l.transmit(encoded)
 }
 
-func (l *Link) transmit(f frame) {
-	f.ack, l.acknowledged = l.received, l.received
-	l.write(f.encode())
+func (l *Link) transmit(encoded []byte) {
+	l.acknowledged = l.received
+	binary.LittleEndian.PutUint32(encoded[ackPosition:], l.received)
+	l.write(encoded)
 }
 
 // write retries, since the port's driver fails a write when the guest is short of memory.

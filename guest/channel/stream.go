@@ -40,24 +40,52 @@ func (s *Stream) fail() {
 	s.changed.Broadcast()
 }
 
-func (s *Stream) Read(buffer []byte) (int, error) {
+// consume waits for input, and lets take remove some of it.
+func (s *Stream) consume(take func() (count int)) error {
 	s.link.mutex.Lock()
 	defer s.link.mutex.Unlock()
 	for s.isOpen() && s.input.Len() == 0 && !s.inputEnded {
 		s.changed.Wait()
 	}
 	if !s.isOpen() {
-		return 0, ErrReset
+		return ErrReset
 	}
 	if s.input.Len() == 0 {
-		return 0, io.EOF
+		return io.EOF
 	}
-	count, _ := s.input.Read(buffer) // a buffer that has bytes cannot fail
-	if s.consumed += count; s.consumed >= windowBytes/2 && !s.inputEnded {
+	if s.consumed += take(); s.consumed >= windowBytes/2 && !s.inputEnded {
 		s.link.send(frame{kind: kindCredit, stream: s.id, payload: binary.LittleEndian.AppendUint32(nil, uint32(s.consumed))})
 		s.consumed = 0
 	}
-	return count, nil
+	return nil
+}
+
+func (s *Stream) Read(buffer []byte) (count int, err error) {
+	err = s.consume(func() int {
+		count, _ = s.input.Read(buffer) // a buffer that has bytes cannot fail
+		return count
+	})
+	return count, err
+}
+
+// WriteTo takes all that has arrived by swapping buffers, which saves io.Copy a copy and many small writes.
+func (s *Stream) WriteTo(out io.Writer) (total int64, err error) {
+	var taken bytes.Buffer
+	swap := func() int {
+		taken, s.input = s.input, taken
+		return taken.Len()
+	}
+	for {
+		if err := s.consume(swap); err == io.EOF {
+			return total, nil
+		} else if err != nil {
+			return total, err
+		}
+		count, err := taken.WriteTo(out)
+		if total += count; err != nil {
+			return total, err
+		}
+	}
 }
 
 func (s *Stream) Write(data []byte) (int, error) {
@@ -92,7 +120,7 @@ func (s *Stream) writeFrame(data []byte, last bool) (int, error) {
 	}
 	count := min(len(data), s.credit, MaxPayloadBytes)
 	s.credit -= count
-	next := frame{kind: kindData, stream: s.id, payload: bytes.Clone(data[:count])}
+	next := frame{kind: kindData, stream: s.id, payload: data[:count]}
 	if last && count == len(data) {
 		next.flags = flagEnd
 		s.fail()
