@@ -127,7 +127,7 @@ test('one reader that stops reading holds up neither the process nor another rea
   await stalled.body.cancel()
 })
 
-describe('a stream that is cut before the command ends', () => {
+describe('invariant 10: a stream that is cut before the command ends', () => {
   const cmd = 'for n in 1 2 3 4; do echo $n; read; done; exit 5'
 
   test('goes on by itself after the network, the Worker and hostd fail', async () => {

@@ -134,7 +134,7 @@ test('xterm.js is attached in one call, and attached again with its scrollback',
   expect(await again.ended).toMatchObject({ exitCode: 0 })
 })
 
-test('input and output arrive once each, however often the connection is cut', async () => {
+test('invariant 10: input and output arrive once each, however often the connection is cut', async () => {
   const network = await unreliable(platform)
   using session = await (await network.catnap.sandboxes.get(sandbox.id)).session()
   const [sent, received] = [createHash('md5'), createHash('md5')]

@@ -51,7 +51,7 @@ test.each(Object.keys(READERS))(
   },
 )
 
-test('past the cap the oldest output is reported as a gap, and at least 256 MiB is kept', async () => {
+test('invariant 10: past the cap the oldest output is reported as a gap, and at least 256 MiB is kept', async () => {
   const sandbox = await platform.sandbox()
   const remote = await sandbox.processes.start('head -c 300M /dev/zero; echo end')
   await remote.wait()
