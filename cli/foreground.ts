@@ -1,5 +1,7 @@
 // A sandbox's process as if it were this program's own.
 import { once } from 'node:events'
+import { isDeepStrictEqual } from 'node:util'
+import { InvalidArgumentError } from 'commander'
 import { messageOf } from '../protocol/errors.ts'
 import { signalNumber } from '../protocol/signals.ts'
 import {
@@ -33,8 +35,10 @@ export function exitAs(exit: Exit): void {
     console.error(`catnap: the command did not exit by itself: ${exit.reason} ${exit.signal ?? ''}`.trimEnd())
 }
 
-/** One word is a script for bash. */
+/** One word is a script for bash. Several must end the command line, or a flag of theirs was taken for ours. */
 export function toCmd(words: string[]): string | string[] | undefined {
+  if (words.length > 1 && !isDeepStrictEqual(words, process.argv.slice(-words.length)))
+    throw new InvalidArgumentError("Put catnap's flags first, then --, and then the command with its own.")
   return words.length > 1 ? words : words[0]
 }
 

@@ -18,6 +18,7 @@ import { isLeaving, leave } from './leaving.ts'
 import { printable } from './output.ts'
 
 const ownArguments = process.argv.slice(2, process.argv.includes('--') ? process.argv.indexOf('--') : undefined)
+const passesStatusOn = /^sandbox (exec|run|connect|process wait|create .*--connect)( |$)/.test(ownArguments.join(' '))
 const wantsJson = ownArguments.includes('--json')
 
 const program = new Command('catnap')
@@ -50,13 +51,26 @@ function report(error: unknown): void {
 }
 
 // A reader such as `head` may close the pipe once it has seen enough.
-process.stdout.on('error', (error: NodeJS.ErrnoException) => void leave(error.code === 'EPIPE' ? 141 : 1))
+const outputs = [process.stdout, process.stderr]
+for (const output of outputs)
+  output.on('error', (error: NodeJS.ErrnoException) => void leave(error.code === 'EPIPE' ? 141 : 1))
 
 try {
   await program.parseAsync()
 } catch (error) {
   const printedHelp = error instanceof CommanderError && /^commander\.(help|version)/.test(error.code)
   if (!printedHelp && !isLeaving) report(error)
-  const isExec = ownArguments[0] === 'sandbox' && ['exec', 'run', 'connect'].includes(ownArguments[1] ?? '')
-  process.exitCode = printedHelp ? error.exitCode : isExec ? FAILED_STATUS : error instanceof CommanderError ? 2 : 1
+  process.exitCode = printedHelp
+    ? error.exitCode
+    : passesStatusOn
+      ? FAILED_STATUS
+      : error instanceof CommanderError
+        ? 2
+        : 1
+}
+
+// A WebSocket whose peer has gone silent never finishes closing, and would keep the program alive.
+if (ownArguments[0] === 'sandbox') {
+  await Promise.all(outputs.map((output) => new Promise((resolve) => output.write('', resolve))))
+  if (!isLeaving) process.exit()
 }

@@ -1,17 +1,25 @@
 // This program's terminal as the screen of one in a sandbox.
+import { spawnSync } from 'node:child_process'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Exit, JoinOptions, Sandbox, Screen, ScreenOptions } from '../sdk/index.ts'
+import type { Exit, JoinOptions, Sandbox, TerminalScreen, ScreenOptions } from '../sdk/index.ts'
 import { runAttached } from './foreground.ts'
+import { beforeLeaving } from './leaving.ts'
 
 /** Ctrl-]. A read-only client also leaves with Ctrl-C. */
 const DETACH_KEY = 0x1d
 const INTERRUPT_KEY = 0x03
+const END_OF_INPUT_KEY = 0x04
 /** Undoes what a full-screen program leaves on: its screen, the mouse, bracketed paste, a hidden cursor and colours. */
 const RESET_MODES = '\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[?25h\x1b[0m'
 
-export type ShellOptions = ScreenOptions & Pick<JoinOptions, 'access' | 'name'> & { canDetach?: boolean }
+export type ShellOptions = ScreenOptions &
+  Pick<JoinOptions, 'access' | 'name'> & {
+    canDetach?: boolean
+    /** Whether input that is not a terminal is passed on. By default it is. */
+    hasInput?: boolean
+  }
 
-function ownScreen(keys: Set<(data: Uint8Array) => void>): Screen {
+function ownScreen(keys: Set<(data: Uint8Array) => void>): TerminalScreen {
   const { stdout } = process
   const size = (): { rows: number; cols: number } => ({ rows: stdout.rows || 24, cols: stdout.columns || 80 })
   return {
@@ -34,13 +42,29 @@ function ownScreen(keys: Set<(data: Uint8Array) => void>): Screen {
   }
 }
 
-/** Null if the user detached. With no terminal here and none to join there, it reads a script, as ssh does. */
-export async function runShell(sandbox: Sandbox, options: ShellOptions): Promise<Exit | null> {
+/** Puts this program's terminal in raw mode both ways, and then back as it was. */
+function takeTerminal(): Disposable & { isClean: boolean } {
   const { stdin, stdout } = process
-  if (!stdin.isTTY && !options.processId) {
-    const { cmd = ['bash'], cwd, env, timeoutSeconds } = options
-    return runAttached(sandbox, cmd, { cwd, env, timeoutSeconds }, true)
+  const taken = { isClean: false }
+  const restore = (): void => {
+    if (!taken.isClean && stdout.isTTY) stdout.write(`${RESET_MODES}\r\n`)
+    if (stdin.isTTY) stdin.setRawMode(false)
   }
+  if (stdin.isTTY) {
+    stdin.setRawMode(true)
+    // Node's raw mode still turns each line feed into two bytes, and full-screen programs move down with one.
+    spawnSync('stty', ['-opost'], { stdio: ['inherit', 'ignore', 'ignore'] })
+  }
+  const undo = new DisposableStack()
+  undo.use(beforeLeaving(restore))
+  undo.defer(restore)
+  return Object.assign(taken, { [Symbol.dispose]: () => undo.dispose() })
+}
+
+/** Null if the user detached. With no terminal here and nothing to run or join there, it reads a script, as ssh does. */
+export async function runShell(sandbox: Sandbox, options: ShellOptions): Promise<Exit | null> {
+  const { stdin } = process
+  if (!stdin.isTTY && !options.processId && !options.cmd) return runAttached(sandbox, ['bash'], {}, true)
   using undo = new DisposableStack()
   const keys = new Set<(data: Uint8Array) => void>()
   let wasLost = false
@@ -52,21 +76,20 @@ export async function runShell(sandbox: Sandbox, options: ShellOptions): Promise
     wasLost = !isConnected
   }
   const terminal = await sandbox.attachTerminal(ownScreen(keys), { ...options, onConnection })
-  if (stdin.isTTY) {
-    stdin.setRawMode(true)
-    undo.defer(() => stdin.setRawMode(false))
-  }
+  const taken = undo.use(takeTerminal())
   const read = (data: Buffer): void => {
     const end = data.findIndex((key) => key === DETACH_KEY || (key === INTERRUPT_KEY && options.access === 'read'))
-    if (end < 0 || (options.canDetach === false && !wasLost)) return keys.forEach((listener) => listener(data))
+    if (end < 0 || !stdin.isTTY || (options.canDetach === false && !wasLost))
+      return keys.forEach((listener) => listener(data))
     const typed = end > 0 && options.access !== 'read' ? terminal.write(data.subarray(0, end)) : Promise.resolve()
     void Promise.race([Promise.allSettled([typed]), sleep(1000, null, { ref: false })]).then(() => terminal.detach())
   }
-  stdin.on('data', read)
+  if (stdin.isTTY || options.hasInput !== false) stdin.on('data', read)
+  if (options.hasInput) stdin.once('end', () => keys.forEach((listener) => listener(Buffer.of(END_OF_INPUT_KEY))))
   undo.defer(() => stdin.off('data', read).pause())
 
   const exit = await terminal.ended
-  if (exit?.reason !== 'exited' && stdout.isTTY) stdout.write(`${RESET_MODES}\r\n`)
+  taken.isClean = exit?.reason === 'exited'
   undo.dispose()
   if (!exit && options.canDetach === false) throw new Error('The connection was lost.')
   if (!exit)

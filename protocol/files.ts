@@ -10,8 +10,9 @@ const OctalMode = z
   .regex(/^0?[0-7]{3,4}$/, 'must be octal digits, such as "755"')
   .transform((digits) => Number.parseInt(digits, 8))
 
-const Mode = z.union([OctalMode, integer({ min: 0, max: 0o7777 })], {
-  error: 'must be octal digits in a string, such as "755", or the number that they stand for, such as 493',
+/** A larger number is most likely octal digits without their quotes. */
+const Mode = z.union([OctalMode, z.int({ abort: true }).min(0, { abort: true }).max(0o777, { abort: true })], {
+  error: 'must be octal digits in a string, such as "755", or up to 511 the number that they stand for',
 })
 
 const Pattern = systemText(LIMITS.patternBytes).min(1, 'must not be empty')

@@ -85,6 +85,7 @@ export const ClientMessage = z.discriminatedUnion(
       type: z.literal('open'),
       id: MessageId,
       processId: ProcessId.optional(),
+      generation: Generation.optional(),
       ...StartFields.omit({ user: true, stdin: true }).shape,
     }),
     z
@@ -93,9 +94,13 @@ export const ClientMessage = z.discriminatedUnion(
         ...ofProcess,
         ...InputFields.shape,
         writer: Secret.optional(),
-        offset: Offset.default(0),
+        offset: Offset.optional(),
       })
-      .check(oneInput),
+      .check(oneInput)
+      .refine(({ writer, offset }) => (writer === undefined) === (offset === undefined), {
+        path: ['offset'],
+        error: 'must be given with writer, and not without',
+      }),
     z.strictObject({ type: z.literal('resize'), ...ofProcess, ...Window.shape }),
     z.strictObject({ type: z.literal('signal'), ...ofProcess, ...SendSignal.shape }),
   ],

@@ -46,6 +46,11 @@ export interface Watch extends AsyncIterable<FileEvent>, AsyncDisposable {
 }
 
 function toOctal(mode: Mode | undefined): string | undefined {
+  if (typeof mode === 'number' && mode > 0o777)
+    throw new CatnapError(
+      'invalid_request',
+      `A mode is at most 0o777 as a number. Did you mean '${mode}' or 0o${mode}?`,
+    )
   return typeof mode === 'number' ? mode.toString(8).padStart(3, '0') : mode
 }
 
@@ -84,7 +89,11 @@ export class Files {
    * Makes the folders above it, and replaces an existing file only once all of the content has arrived.
    * Content of any size is sent in parts, and a part that fails is sent again.
    */
-  write(path: string, content: FileContent, { mode, ...options }: UploadOptions & { mode?: Mode } = {}): Promise<void> {
+  async write(
+    path: string,
+    content: FileContent,
+    { mode, ...options }: UploadOptions & { mode?: Mode } = {},
+  ): Promise<void> {
     return upload(this.#transport, this.#sandboxPath, content, { ...options, path, mode: toOctal(mode) })
   }
 

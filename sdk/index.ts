@@ -8,9 +8,9 @@ export type { ExecOptions, JoinOptions, Sandbox } from './sandbox.ts'
 export type { ListOptions, Sandboxes } from './sandboxes.ts'
 export type { Services } from './services.ts'
 export type { SessionTicket } from './session/connection.ts'
-export { attachTerminal, type Screen, type ScreenOptions } from './session/screen.ts'
+export { attachTerminal, type TerminalScreen, type ScreenOptions } from './session/screen.ts'
 export { Session, type SessionOptions, type SessionWatch } from './session/session.ts'
-export type { AttachOptions, Terminal } from './session/terminal.ts'
+export type { AttachOptions, RemoteTerminal } from './session/terminal.ts'
 export type { CallOptions } from './transport.ts'
 export type { FileContent } from './upload.ts'
 
@@ -20,7 +20,7 @@ export type { ExecResult, Exit } from '../protocol/exec.ts'
 export type { DirEntry, FileStatus, Found, Match } from '../protocol/files.ts'
 export type { Host, NewHost } from '../protocol/hosts.ts'
 export type { AwakeLease as Lease } from '../protocol/leases.ts'
-export type { Process as ProcessInfo, ProcessStatus, Window } from '../protocol/processes.ts'
+export type { Process as ProcessInfo, ProcessStatus, Window as WindowSize } from '../protocol/processes.ts'
 export type {
   CreateSandboxInput as SandboxSettings,
   PatchSandbox as SandboxPatch,

@@ -69,10 +69,11 @@ export class Process {
     passive,
     ...from
   }: OutputOptions = {}): AsyncGenerator<OutputEvent> {
+    const { generation } = this.info
     const lines = follow<OutputLine>(this.#transport, {
       request: () => ({
         path: `${this.#path}/output`,
-        query: { ...from, follow: isFollowing, passive, generation: this.info.generation },
+        query: { ...from, follow: isFollowing, passive, generation },
         signal,
       }),
       onOpen: (headers) => (from = { offset: startOf(headers).offset }),

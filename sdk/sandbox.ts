@@ -7,9 +7,9 @@ import { Files } from './files.ts'
 import { Leases } from './leases.ts'
 import { Processes } from './processes.ts'
 import { Services } from './services.ts'
-import { attachTerminal, type Screen, type ScreenOptions } from './session/screen.ts'
+import { attachTerminal, type TerminalScreen, type ScreenOptions } from './session/screen.ts'
 import { Session, type SessionListeners, type SessionOptions } from './session/session.ts'
-import type { Terminal } from './session/terminal.ts'
+import type { RemoteTerminal } from './session/terminal.ts'
 import type { CallOptions, Request, Transport } from './transport.ts'
 
 export type ExecOptions = Omit<Exec, 'cmd'> & CallOptions
@@ -73,7 +73,7 @@ export class Sandbox implements AsyncDisposable {
   }
 
   /** Makes an xterm.js terminal a shell in this sandbox, or joins the terminal `processId`. */
-  attachTerminal(screen: Screen, options: JoinOptions & ScreenOptions = {}): Promise<Terminal> {
+  attachTerminal(screen: TerminalScreen, options: JoinOptions & ScreenOptions = {}): Promise<RemoteTerminal> {
     return attachTerminal(screen, { ...options, ...this.#toJoin(options) })
   }
 

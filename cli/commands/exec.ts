@@ -1,10 +1,11 @@
 import { type Command, InvalidArgumentError } from 'commander'
+import { messageOf } from '../../protocol/errors.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { readLimited } from '../../protocol/parse.ts'
 import { Catnap, type Sandbox } from '../../sdk/index.ts'
 import { exitAs, runAttached, statusOf, toCmd } from '../foreground.ts'
 import { beforeLeaving } from '../leaving.ts'
-import { command, type JsonOption, print } from '../output.ts'
+import { command, type JsonOption, print, printable } from '../output.ts'
 import { runShell, type ShellOptions } from '../shell.ts'
 import {
   type CreateOptions,
@@ -44,16 +45,17 @@ export async function connect(sandbox: Sandbox, options: ShellOptions = {}): Pro
   if (exit) exitAs(exit)
 }
 
-function requireCompatible({ tty, json, user }: ExecOptions): void {
+/** Before anything is made, so that a mistake costs nothing. */
+function readCommand(words: string[], { tty, json, user }: ExecOptions): string | string[] {
   if (tty && json) throw new InvalidArgumentError('--tty cannot be given with --json.')
   if (tty && user) throw new InvalidArgumentError('--tty cannot be given with --user. Use sudo in the terminal.')
+  return toCmd(words) ?? ''
 }
 
-async function execute(sandbox: Sandbox, words: string[], env: Texts, options: ExecOptions): Promise<void> {
+async function execute(sandbox: Sandbox, cmd: string | string[], env: Texts, options: ExecOptions): Promise<void> {
   const { json, stdin = false, tty } = options
-  const cmd = toCmd(words) ?? ''
   const settings = { ...runOptionsOf(options), env }
-  if (tty) return connect(sandbox, { ...settings, cmd, canDetach: !options.isLast })
+  if (tty) return connect(sandbox, { ...settings, cmd, canDetach: !options.isLast, hasInput: stdin })
   if (json) {
     const result = await sandbox.exec(cmd, { ...settings, stdin: stdin ? await readStdin() : undefined })
     process.exitCode = statusOf(result)
@@ -64,11 +66,18 @@ async function execute(sandbox: Sandbox, words: string[], env: Texts, options: E
 }
 
 async function run(words: string[], options: ExecOptions & CreateOptions): Promise<void> {
-  requireCompatible(options)
+  const cmd = readCommand(words, options)
   const creating = new Catnap().sandboxes.create(settingsOf(options))
-  using _deleter = beforeLeaving(async () => (await creating)[Symbol.asyncDispose]())
-  await using sandbox = await creating
-  await execute(sandbox, words, {}, { ...options, isLast: true })
+  const remove = async (): Promise<void> => {
+    const sandbox = await creating
+    await sandbox[Symbol.asyncDispose]().catch((error: unknown) =>
+      console.error(
+        `catnap: the sandbox was not deleted, so run \`catnap sandbox rm ${sandbox.id}\`. ${printable(messageOf(error))}`,
+      ),
+    )
+  }
+  using _remover = beforeLeaving(remove)
+  await execute(await creating, cmd, {}, { ...options, isLast: true }).finally(remove)
 }
 
 async function newestTerminal(sandbox: Sandbox): Promise<string> {
@@ -95,8 +104,8 @@ export function addExecCommands(parent: Command): void {
   )
     .usage('[options] <sandbox> -- <command...>')
     .action(async (reference: string, words: string[], options: ExecOptions & EnvOptions) => {
-      requireCompatible(options)
-      await execute(await findSandbox(reference), words, envOf(options), options)
+      const cmd = readCommand(words, options)
+      await execute(await findSandbox(reference), cmd, envOf(options), options)
     })
 
   withExecOptions(

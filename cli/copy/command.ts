@@ -42,10 +42,13 @@ function destinationOf({ from, to }: Copy, isFolder: boolean): string {
 async function copyIn(copy: Copy): Promise<string> {
   const { files, from, user, progress, signal } = copy
   const status = fs.statSync(from)
-  const existing = await files.stat(copy.to, { user, follow: true, signal }).catch((error: unknown) => {
-    if (!(error instanceof CatnapError && error.code === 'file_not_found')) throw error
-  })
-  const to = destinationOf(copy, existing?.type === 'directory')
+  const typeOf = (place: string): Promise<string | null> =>
+    files.stat(place, { user, follow: true, signal }).then(
+      ({ type }) => type,
+      (error: unknown) =>
+        error instanceof CatnapError && error.code === 'file_not_found' ? null : Promise.reject(error),
+    )
+  const to = destinationOf(copy, (await typeOf(copy.to)) === 'directory')
   const options = { user, signal, onProgress: (bytes: number) => (progress.doneBytes = bytes) }
   if (status.isDirectory()) {
     const { archive, bytes } = packFolder(from, copy.exclude)
@@ -54,7 +57,7 @@ async function copyIn(copy: Copy): Promise<string> {
   } else {
     progress.totalBytes = status.isFile() ? status.size : null
     // As with cp, a file that is there keeps its mode.
-    const mode = status.isFile() && existing?.type !== 'file' ? status.mode & 0o777 : undefined
+    const mode = status.isFile() && (await typeOf(to)) === null ? status.mode & 0o777 : undefined
     await files.write(to, fs.createReadStream(from, { highWaterMark: 1 << 20 }), { ...options, mode })
   }
   return to
@@ -69,6 +72,7 @@ async function saveFile(content: AsyncIterable<Uint8Array>, to: string, mode: nu
   const draft = path.join(path.dirname(target), `.catnap-${randomText(10)}`)
   try {
     await pipeline(content, fs.createWriteStream(draft, { flags: 'wx', mode: (existing?.mode ?? mode) & 0o777 }))
+    if (existing) fs.chmodSync(draft, existing.mode & 0o777)
     fs.renameSync(draft, target)
   } finally {
     fs.rmSync(draft, { force: true })
@@ -79,6 +83,9 @@ async function copyOut(copy: Copy): Promise<string> {
   const { files, from, user, exclude, progress, signal } = copy
   const status = await files.stat(from, { user, follow: true, signal })
   const to = destinationOf(copy, fs.statSync(copy.to, { throwIfNoEntry: false })?.isDirectory() ?? false)
+  // An earlier copy may have brought it from the guest.
+  if (to !== copy.to && fs.lstatSync(to, { throwIfNoEntry: false })?.isSymbolicLink())
+    throw new Error(`${to} is a link. Remove it, or name it as the destination to follow it.`)
   if (status.type === 'directory')
     await unpackFolder(progress.count(await files.pack(from, { user, exclude, signal })), to)
   else {
@@ -101,7 +108,13 @@ async function run(source: string, destination: string, { json, user, exclude, q
   using progress = new Progress(!quiet && !json)
   const copying = (remoteSource ? copyOut : copyIn)({ files, from, to, user, exclude, progress, signal: abort.signal })
   using _stopper = beforeLeaving(() => (abort.abort(), Promise.allSettled([copying])))
-  const copied = await copying
+  const copied = await copying.catch((cause: unknown) => {
+    // That is how fetch reports a body that was cut.
+    if (!(cause instanceof TypeError)) throw cause
+    throw new Error(`The copy of ${source} was cut off (${cause.message}), and no file was changed. Try again.`, {
+      cause,
+    })
+  })
   progress.finish()
   if (json) print({ json }, { path: copied, bytes: progress.doneBytes })
 }

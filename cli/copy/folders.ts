@@ -46,15 +46,33 @@ function placeLink(root: string, name: string, target: string): void {
   fs.symlinkSync(target, link)
 }
 
-/** The archive comes from a guest, so nothing is written outside the folder, and links are made last. */
+/** A link that is there is never followed: it is replaced, unless a folder would take its place. */
+function merge(from: string, to: string): void {
+  for (const entry of fs.readdirSync(from, { withFileTypes: true })) {
+    const [source, target] = [path.join(from, entry.name), path.join(to, entry.name)]
+    const existing = fs.lstatSync(target, { throwIfNoEntry: false })
+    if (existing && existing.isDirectory() !== entry.isDirectory())
+      throw new Error(
+        `${JSON.stringify(target)} is a folder on one side and not on the other. Remove it, or copy elsewhere.`,
+      )
+    if (existing?.isDirectory()) merge(source, target)
+    else fs.renameSync(source, target)
+  }
+}
+
+/**
+ * Nothing in the folder changes until the whole archive is here. It comes from a guest, so nothing is written
+ * outside the folder, and links are made last.
+ */
 export async function unpackFolder(archive: AsyncIterable<Uint8Array>, folder: string): Promise<void> {
   fs.mkdirSync(folder, { recursive: true })
-  const root = fs.realpathSync(folder)
+  using draft = fs.mkdtempDisposableSync(path.join(fs.realpathSync(folder), '.catnap-'))
   const links = new Map<string, string>()
   const filter = (name: string, entry: tar.ReadEntry): boolean => {
     if (entry.type === 'SymbolicLink') links.set(name, entry.linkpath ?? '')
     return entry.type !== 'SymbolicLink'
   }
-  await tar.extract({ input: archive, cwd: root, strict: true, preserveOwner: false, filter })
-  for (const [name, target] of links) placeLink(root, name, target)
+  await tar.extract({ input: archive, cwd: draft.path, strict: true, preserveOwner: false, filter })
+  for (const [name, target] of links) placeLink(draft.path, name, target)
+  merge(draft.path, folder)
 }

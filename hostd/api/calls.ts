@@ -1,6 +1,7 @@
 import type { z } from 'zod'
 import { ApiError } from '../../protocol/errors.ts'
 import type { ExecResult } from '../../protocol/exec.ts'
+import type { Page } from '../../protocol/fields.ts'
 import type { GuestCall } from '../../protocol/guest.ts'
 import type { MachineCall, MachineCallReply } from '../../protocol/host-api.ts'
 import { LIMITS } from '../../protocol/limits.ts'
@@ -62,8 +63,11 @@ async function readStatus(stream: Stream): Promise<ProcessStatus> {
   return { id, state, exitCode, signal, reason, durationMs }
 }
 
-async function readProcesses(stream: Stream, { record: { generation } }: Machine): Promise<{ items: Process[] }> {
-  return { items: (await readList(stream, GuestProcess, MAX_PROCESSES)).map((process) => ({ ...process, generation })) }
+async function readProcesses(stream: Stream, { record: { generation } }: Machine): Promise<Page<Process>> {
+  return {
+    items: (await readList(stream, GuestProcess, MAX_PROCESSES)).map((process) => ({ ...process, generation })),
+    nextCursor: null,
+  }
 }
 
 /** For each call, what `awakeBecause` calls it and how its answer is read. */
@@ -77,7 +81,10 @@ const CALLS: Record<GuestCall['op'], [CallKind, Read]> = {
   signal: ['process', readProcess],
   removeProcess: ['process', plain(NoResult)],
   listProcesses: ['process', readProcesses],
-  listServices: ['process', async (stream) => ({ items: await readList(stream, GuestService, LIMITS.services) })],
+  listServices: [
+    'process',
+    async (stream) => ({ items: await readList(stream, GuestService, LIMITS.services), nextCursor: null }),
+  ],
   getService: ['process', plain(GuestService)],
   restartService: ['process', plain(GuestService)],
   awaitService: ['wait', plain(GuestService)],

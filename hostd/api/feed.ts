@@ -146,6 +146,6 @@ export class Feed<Line extends { type: string }> {
     if (this.#hold) return
     // The rest of what this reader has fallen behind on is in the guest.
     if (wasHeld) this.#hold = await this.#machine.beginCall(this.#kind)
-    else await this.#machine.wake()
+    else if (!(await this.#machine.isAwake())) await this.#machine.wake()
   }
 }

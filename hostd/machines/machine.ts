@@ -67,8 +67,12 @@ export class Machine {
   }
 
   configure(settings: MachineSettings): void {
-    if (settings.version > this.record.settings.version) this.#ledger.commit({ settings })
+    if (settings.version <= this.record.settings.version) return
+    const isLeaseNew = settings.awakeUntilMs > Math.max(Date.now(), this.record.settings.awakeUntilMs)
+    this.#ledger.commit({ settings })
     this.#takeUpLease()
+    // It may have come late, after the sandbox had gone to sleep for want of it.
+    if (isLeaseNew && this.record.stateReason === 'idle') this.#inBackground(() => this.wake())
   }
 
   #takeUpLease(): void {

@@ -79,6 +79,7 @@ export class Connection {
         if (Date.now() - startedMs > STEADY_MS) failures = 0
         this.#listener.onLost()
       } catch (error) {
+        if (signal.aborted) return
         // What a caller's token function throws is most likely a failure of the same network.
         if ((error instanceof CatnapError && !mayPass(error)) || retriesLeft-- <= 0) throw error
       }

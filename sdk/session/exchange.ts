@@ -113,5 +113,7 @@ export class Exchange {
     // Connecting again must not wake a sandbox that has nothing new to say.
     const letSleep = sleptAfter === this.#lastWake() && { wake: false }
     pending.wasSent = this.#send({ ...message, ...letSleep, id }) || wasSent
+    // A guest that has rebooted would not know that a repeat is one.
+    if (pending.wasSent && message.type === 'open') message.generation ??= this.#state?.generation
   }
 }

@@ -4,7 +4,7 @@ import { hasCode } from '../errors.ts'
 import type { OutputEvent } from '../processes.ts'
 import { withoutQueries } from './scrollback.ts'
 import { type OpenOptions, Session, type SessionOptions } from './session.ts'
-import type { AttachOptions, Terminal } from './terminal.ts'
+import type { AttachOptions, RemoteTerminal } from './terminal.ts'
 
 const SCROLLBACK_BYTES = 256 << 10
 
@@ -13,7 +13,7 @@ interface Listening {
 }
 
 /** The part of an xterm.js `Terminal` that is used. */
-export interface Screen extends Window {
+export interface TerminalScreen extends Window {
   write(data: string | Uint8Array, done?: () => void): void
   onData(listener: (data: string | Uint8Array) => void): Listening
   /** One character for each byte. */
@@ -30,7 +30,7 @@ export interface ScreenOptions extends Omit<OpenOptions, 'pty'> {
 }
 
 /** Shows a terminal's output, its scrollback first. */
-function showOn(screen: Screen, onResized: (size: Window) => void): AttachOptions {
+function showOn(screen: TerminalScreen, onResized: (size: Window) => void): AttachOptions {
   const write = (data: string | Uint8Array): Promise<void> => new Promise((resolve) => screen.write(data, resolve))
   let scrollbackEnd = 0
   const scrollback: Uint8Array[] = []
@@ -54,9 +54,9 @@ function showOn(screen: Screen, onResized: (size: Window) => void): AttachOption
 
 async function bind(
   session: Session,
-  screen: Screen,
+  screen: TerminalScreen,
   { processId, scrollbackBytes = SCROLLBACK_BYTES, ...options }: ScreenOptions,
-): Promise<Terminal> {
+): Promise<RemoteTerminal> {
   const canType = session.access === 'write'
   const ownSize = (): Window => ({ rows: screen.rows, cols: screen.cols })
   let size: Window | null = null
@@ -109,7 +109,10 @@ async function bind(
  * Makes an xterm.js terminal a shell in the sandbox: output, keys, size, scrollback and reconnection.
  * The session that it opens is closed when the terminal ends or is detached.
  */
-export async function attachTerminal(screen: Screen, options: SessionOptions & ScreenOptions): Promise<Terminal> {
+export async function attachTerminal(
+  screen: TerminalScreen,
+  options: SessionOptions & ScreenOptions,
+): Promise<RemoteTerminal> {
   const session = await Session.connect(options)
   const close = (): void => session.close()
   try {

@@ -6,9 +6,11 @@ import type { FileEvent } from '../files.ts'
 import { Connection, type ConnectionSettings } from './connection.ts'
 import { deferred } from '../deferred.ts'
 import { Exchange } from './exchange.ts'
-import { type AttachOptions, Terminal } from './terminal.ts'
+import { type AttachOptions, RemoteTerminal } from './terminal.ts'
 
 export interface SessionListeners {
+  /** Closes the session, also while it is still connecting. */
+  signal?: AbortSignal
   onState?: (state: SessionState) => void
   onPresence?: (clients: Participant[]) => void
   /** With false when the connection is lost, and with true whenever there is one. */
@@ -41,7 +43,8 @@ export class Session implements Disposable {
   readonly #greeted = deferred<Session>()
 
   /** Connecting wakes nothing. */
-  static connect(options: SessionOptions): Promise<Session> {
+  static async connect(options: SessionOptions): Promise<Session> {
+    options.signal?.throwIfAborted()
     return new Session(options).#greeted.promise
   }
 
@@ -53,11 +56,19 @@ export class Session implements Disposable {
       onMessage: (message) => this.#receive(message),
       onLost: () => options.onConnection?.(false),
     })
-    this.#connection.run().then(closed.resolve, (error: unknown) => {
-      this.#exchange.fail(error)
-      this.#greeted.reject(error)
-      closed.reject(error)
-    })
+    const abort = (): void => {
+      this.#greeted.reject(options.signal?.reason)
+      this.close()
+    }
+    options.signal?.addEventListener('abort', abort)
+    this.#connection
+      .run()
+      .finally(() => options.signal?.removeEventListener('abort', abort))
+      .then(closed.resolve, (error: unknown) => {
+        this.#exchange.fail(error)
+        this.#greeted.reject(error)
+        closed.reject(error)
+      })
   }
 
   /** Newest first. */
@@ -74,14 +85,14 @@ export class Session implements Disposable {
     keepAwake,
     timeoutSeconds,
     ...options
-  }: OpenOptions & AttachOptions = {}): Promise<Terminal> {
+  }: OpenOptions & AttachOptions = {}): Promise<RemoteTerminal> {
     const processId = newId('process')
     await this.#exchange.ask({ type: 'open', processId, cmd, cwd, env, pty, keepAwake, timeoutSeconds })
     return this.attach(processId, options)
   }
 
-  async attach(processId: string, options: AttachOptions = {}): Promise<Terminal> {
-    const terminal = new Terminal(this.#exchange, processId, options)
+  async attach(processId: string, options: AttachOptions = {}): Promise<RemoteTerminal> {
+    const terminal = new RemoteTerminal(this.#exchange, processId, options)
     await terminal.attached
     return terminal
   }
@@ -89,15 +100,15 @@ export class Session implements Disposable {
   /** Resolves once the folder is watched. */
   async watch(
     path: string,
-    onEvent: (event: FileEvent) => void | Promise<void>,
+    onEvent: (event: FileEvent) => unknown,
     options: { recursive?: boolean; exclude?: string[] } = {},
   ): Promise<SessionWatch> {
     const [begun, ended] = [deferred<void>(), deferred<void>()]
     const cancel = this.#exchange.subscribe(
       { ...options, type: 'watch', path },
       {
-        onAnswer: (answer) => {
-          if (answer.type === 'file' || answer.type === 'overflow') return onEvent(answer)
+        onAnswer: async (answer) => {
+          if (answer.type === 'file' || answer.type === 'overflow') await onEvent(answer)
           if (answer.type === 'watching') begun.resolve()
           if (answer.type === 'end') ended.resolve()
         },

@@ -21,11 +21,11 @@ export interface AttachOptions {
   /** Once, before any output. */
   onStart?: (start: OutputStart) => void
   /** A promise that it returns is waited for, and meanwhile the server holds further output back. */
-  onOutput?: (event: OutputEvent) => void | Promise<void>
+  onOutput?: (event: OutputEvent) => unknown
 }
 
 /** A process, with or without a terminal, as one client of a session has it. */
-export class Terminal implements Disposable {
+export class RemoteTerminal implements Disposable {
   readonly processId: string
   /** Resolves once the output flows. */
   readonly attached: Promise<void>

@@ -187,6 +187,7 @@ test('stat, mkdir, move and chmod do as their namesakes', async () => {
   await files.move('tools', '/srv/new/other tools')
   await files.chmod('/srv/new/other tools', '750', { recursive: true })
   expect(await sh(sandbox, 'cd /srv/new/other*; stat -c %a . two "a b" | xargs; cat two')).toBe('750 750 750\n1')
+  await expect(files.chmod('.', 755)).rejects.toThrow(/mode.*octal/)
   await expect(files.chmod('.', 'rwx')).rejects.toThrow(/mode.*octal/)
 })
 

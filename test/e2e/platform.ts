@@ -4,11 +4,13 @@ import { once } from 'node:events'
 import fs from 'node:fs'
 import path from 'node:path'
 import { DatabaseSync } from 'node:sqlite'
-import { afterAll, beforeAll, expect, onTestFinished } from 'vitest'
+import { afterAll, beforeAll, expect, onTestFinished, vi } from 'vitest'
 import { Catnap } from '../../sdk/index.ts'
 
 export const CATNAP = path.resolve(import.meta.dirname, '../../bin/catnap')
 export const SMALL = { memoryMiB: 256, diskMiB: 1024 }
+
+const RESTART = { timeout: 90_000, interval: 100 }
 
 export function readProc(pid, name) {
   try {
@@ -124,19 +126,19 @@ export class Platform {
     const before = leasesHeld()
     process.kill(this.hostdPid, 'SIGKILL')
     meanwhile()
-    await expect.poll(leasesHeld).toBeGreaterThan(before)
+    await vi.waitUntil(() => leasesHeld() > before, RESTART)
   }
 
   async killWorker() {
     const { workerPid } = this
     process.kill(-workerPid, 'SIGKILL')
-    await expect.poll(() => this.workerPid).not.toBe(workerPid)
+    await vi.waitUntil(() => this.workerPid !== workerPid, RESTART)
   }
 
   /** Samples hostd and workerd until the test ends. The result gives the most that either has grown. */
   watchMemory() {
     const pids = [this.hostdPid, ...this.processes().filter((pid) => readProc(pid, 'comm').startsWith('workerd'))]
-    expect(pids).toHaveLength(2)
+    if (pids.length !== 2) throw new Error(`found ${pids.length - 1} workerd processes`)
     const residentMiB = () => pids.map((pid) => Number(/RssAnon:\s+(\d+)/.exec(readProc(pid, 'status'))[1]) / 1024)
     const before = residentMiB()
     let growthMiB = [0, 0]

@@ -135,7 +135,7 @@ describe('invariant 10: a stream that is cut before the command ends', () => {
     const remote = await sandbox.processes.start(cmd)
     const reader = await (await network.catnap.sandboxes.get(sandbox.id)).processes.get(remote.id)
     const faults = [
-      network.cut,
+      async () => network.cut(),
       () => platform.killWorker(),
       () => platform.killHostd(),
       () => sandbox.standby({ tier: 'disk' }),
@@ -279,7 +279,8 @@ describe('the idle rule', () => {
 
   test('followed output, until its reader leaves', async () => {
     const abort = new AbortController()
-    const reading = Promise.allSettled([outputOf(await own.processes.start(['cat']), { signal: abort.signal })])
+    const remote = await own.processes.start(['cat'])
+    const reading = Promise.allSettled([outputOf(remote, { signal: abort.signal })])
     await expectAwakeUntil('output', () => (abort.abort(), reading))
   })
 

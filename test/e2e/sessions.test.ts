@@ -21,7 +21,7 @@ async function join(own, access, name) {
     onConnection: (isConnected) => client.connections.push(isConnected),
   })
   onTestFinished(() => client.session.close())
-  client.onOutput = ({ data }) => void (data && (client.bytes = Buffer.concat([client.bytes, data])))
+  client.onOutput = ({ data }) => data && (client.bytes = Buffer.concat([client.bytes, data]))
   client.sees = (text) => expect.poll(() => String(client.bytes)).toContain(text)
   return client
 }
@@ -138,7 +138,7 @@ test('invariant 10: input and output arrive once each, however often the connect
   const network = await unreliable(platform)
   using session = await (await network.catnap.sandboxes.get(sandbox.id)).session()
   const [sent, received] = [createHash('md5'), createHash('md5')]
-  const terminal = await session.open({ cmd: ['cat'], onOutput: ({ data }) => void (data && received.update(data)) })
+  const terminal = await session.open({ cmd: ['cat'], onOutput: ({ data }) => data && received.update(data) })
   for (let round = 0; round < 4; round++) {
     const text = `${round} `.repeat(400_000)
     sent.update(text)
@@ -178,6 +178,13 @@ test('a bad message gets an error that names the cause, and the session goes on'
     [{ type: 'dance', id: 1 }, 1, 'invalid_request', /attach/],
     [{ type: 'open', id: 2, user: 'root' }, 2, 'invalid_request', /"user"/],
     [{ type: 'attach', id: 3, processId: unknown }, 3, 'process_not_found', /no process/],
+    [{ type: 'input', id: 5, processId: unknown, text: 'a', writer: unknown }, 5, 'invalid_request', /offset/],
+    [
+      { type: 'watch', id: 6, path: `猫${'a'.repeat(4000)}`, exclude: Array(4).fill(`猫${'a'.repeat(990)}`) },
+      6,
+      'too_large',
+      /6000/,
+    ],
     [{ type: 'watch', id: 4, path: '/nowhere' }, 4, 'file_not_found', /nowhere/],
   ]) {
     raw.send(message)

@@ -56,10 +56,12 @@ test('create --connect gives a real shell: raw keys, Ctrl-C, window changes, det
   await first.shows('ready')
   first.type('k')
   await first.shows('got k')
+  first.type(String.raw`stty -opost; printf 'ab\ncd\r\n'; stty opost` + '\r')
+  await first.shows('  cd')
   first.type('sh -c "echo sleeping; exec sleep 999"\r')
   await first.shows('sleeping')
   first.type('\x03')
-  await first.prompts(4)
+  await first.prompts(5)
   first.type('echo "ended with $?"\r')
   await first.shows('ended with 130')
   first.setWindow('30', '100')
@@ -82,7 +84,10 @@ test('create --connect gives a real shell: raw keys, Ctrl-C, window changes, det
 })
 
 test('run creates a sandbox, streams, exits with the status and deletes it', async () => {
-  fs.writeFileSync(local('.env'), '\uFEFF# settings\r\nexport A="two\\nlines"\r\nB=file\r\n')
+  fs.writeFileSync(
+    local('.env'),
+    '\uFEFF# settings\r\nexport A="two\\nlines"\r\nB=file\r\nNODE_OPTIONS=--require=/only/in/the/sandbox\r\n',
+  )
   const script = 'echo "$A $B $(nproc)"; head -c 2 | od -An -tx1; echo oops >&2; exit 7'
   const ran = bash(
     `catnap sandbox run --memory 512mb --cpus 1 --ephemeral-fs --env-file .env --env B=flag -i -- sh -c '${script}'`,
@@ -90,7 +95,7 @@ test('run creates a sandbox, streams, exits with the status and deletes it', asy
   )
   await expect
     .poll(otherSandboxes, { interval: 20 })
-    .toMatchObject([{ info: { memoryMiB: 512, ephemeral: true, env: ['A', 'B'] } }])
+    .toMatchObject([{ info: { memoryMiB: 512, ephemeral: true, env: ['A', 'B', 'NODE_OPTIONS'] } }])
   expect(await ran).toMatchObject({ status: 7, stdout: 'two\nlines flag 1\n ff 00\n', stderr: 'oops\n' })
   expect(await otherSandboxes()).toEqual([])
 })
@@ -108,6 +113,10 @@ test('run leaves no sandbox after a signal, a closed pipe or a command that cann
     status: 141,
     stdout: 'y\n',
     stderr: '',
+  })
+  expect(await bash('catnap sandbox run rm -i precious')).toMatchObject({
+    status: 125,
+    stderr: expect.stringMatching(/then --/),
   })
   expect(await bash(`catnap sandbox run ${SIZE} -- no-such program`)).toMatchObject({
     status: 125,
@@ -134,6 +143,8 @@ test('cp copies files and folders both ways, and shows a bar on a terminal', asy
     status: 1,
     stderr: expect.stringMatching(/missing/),
   })
+  await succeed('mkdir outside planted; ln -s ../outside planted/work')
+  expect((await bash('catnap sandbox cp box:work planted')).stderr).toMatch(/planted.work is a link/)
   expect((await bash('catnap sandbox cp from back')).stderr).toMatch(/SANDBOX:PATH/)
 })
 
@@ -147,6 +158,8 @@ test('processes, services, leases, tokens and file tools have commands', async (
     status: 2,
     stdout: 'from a script\n',
   })
+
+  expect(await succeed('catnap sandbox exec -t box -- tty')).toMatch(/^.dev.pts/)
 
   await succeed('catnap sandbox service set box idle -- "echo up; sleep 999"')
   expect(await succeed('catnap sandbox service wait box idle')).toBe('ready')

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, test } from 'vitest'
-import { outputOf, rawSession, unreliable } from '../e2e/clients.ts'
+import { newScreen, outputOf, rawSession, unreliable } from '../e2e/clients.ts'
 import { sh, stateOf, untilFile, usePlatform } from '../e2e/platform.ts'
 
 const platform = usePlatform()
@@ -100,4 +100,26 @@ test('a quiet stream has heartbeats, and a wait and a blocked write outlast a re
   const [status] = await Promise.all([remote.wait(), remote.write(Buffer.alloc(500_000), { eof: true })])
   expect(status.exitCode).toBe(0)
   expect(String((await followed).bytes)).toMatch(new RegExp(`^(\\{"type":"heartbeat"\\}\n){5,}.*${btoa('500000\n')}`))
+})
+
+test('a terminal goes on after the whole platform was stopped and started', async () => {
+  const sandbox = await platform.sandbox()
+  const screen = newScreen()
+  using _terminal = await sandbox.attachTerminal(screen)
+  screen.input('kept=yes; echo before\r')
+  await screen.shows('before')
+  await platform.stop()
+  screen.input('echo after $kept\r')
+  await platform.start()
+  await screen.shows('after yes')
+})
+
+test('a read-only follower of a process that writes in bursts does not keep the sandbox awake', async () => {
+  const sandbox = await platform.sandbox({ idleSeconds: 6 })
+  const remote = await sandbox.processes.start(['perl', '-e', '$| = 1; print "x" x 100000 while sleep 3'])
+  using session = await sandbox.session({ access: 'read' })
+  let gotBytes = 0
+  await session.attach(remote.id, { onOutput: ({ data }) => (gotBytes += data?.length ?? 0) })
+  await expect.poll(stateOf(sandbox)).toBe('frozen')
+  expect(gotBytes).toBeGreaterThanOrEqual(100_000)
 })

@@ -22,12 +22,16 @@ export const NoBody = z.undefined()
 export const Bytes = z.undefined()
 
 const lineSchemas = new WeakMap<z.ZodType, z.ZodType>()
+const COMMON_LINES = [
+  z.object({ type: z.literal('heartbeat') }),
+  z.object({ type: z.literal('error'), code: z.string(), message: z.string() }),
+]
 const REPEATABLE = ['label', 'include', 'exclude']
 
 /** The reply is NDJSON, with lines of this schema. */
 export function linesOf(line: z.ZodType): z.ZodType {
   const marker = z.undefined()
-  lineSchemas.set(marker, line)
+  lineSchemas.set(marker, z.union([line, ...COMMON_LINES]))
   return marker
 }
 
@@ -93,7 +97,9 @@ function document({
     },
     responses: {
       ...Object.fromEntries(successes),
-      ...(isPost && { 202: { description: 'Unfinished after 60 s: GET the URL', ...contentOf(Pending) } }),
+      ...((isPost || path.includes('{sandbox}/')) && {
+        202: { description: 'Unfinished after 60 s: GET the URL', ...contentOf(Pending) },
+      }),
       default: { description: 'An error', ...contentOf(ErrorBody) },
     },
   }

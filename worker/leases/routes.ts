@@ -1,4 +1,4 @@
-import { Empty, listOf } from '../../protocol/fields.ts'
+import { Empty, pageOf } from '../../protocol/fields.ts'
 import { newId } from '../../protocol/ids.ts'
 import { AwakeLease, RenewLease, TakeLease } from '../../protocol/leases.ts'
 import { toResponse } from '../http/outcome.ts'
@@ -35,7 +35,7 @@ export function addLeaseRoutes(app: App): void {
       method: 'get',
       summary: 'List the leases in force',
       access: 'viewer',
-      replies: { 200: listOf(AwakeLease) },
+      replies: { 200: pageOf(AwakeLease) },
     },
     async (input) => toResponse(await withSandbox(input, ({ stub, caller }) => stub.leases(caller))),
   )

@@ -1,5 +1,5 @@
 import { Exec, ExecResult } from '../../protocol/exec.ts'
-import { Empty, listOf } from '../../protocol/fields.ts'
+import { Empty, pageOf } from '../../protocol/fields.ts'
 import type { MachineOutput } from '../../protocol/host-api.ts'
 import { newId } from '../../protocol/ids.ts'
 import {
@@ -46,7 +46,7 @@ export function addProcessRoutes(app: App): void {
 
   route(
     app,
-    { ...all, method: 'get', summary: 'List processes, newest first', replies: { 200: listOf(Process) } },
+    { ...all, method: 'get', summary: 'List processes, newest first', replies: { 200: pageOf(Process) } },
     (input) => callGuest(input, { request: { op: 'listProcesses' } }),
   )
 

@@ -53,7 +53,7 @@ export class SandboxObject extends DurableObject<Env> {
   })
   readonly #sessions = new Sessions(this.ctx, this.#store, this.#link)
   readonly #calls = new Calls<Operation>(this.ctx.storage, this.#sealer, (operation, context) =>
-    this.#perform(operation, context).finally(() => this.#sessions.refresh()),
+    this.#perform(operation, context).finally(() => this.#sessions.refresh(operation.kind === 'guest')),
   )
   #creating: Promise<Reply> | null = null
   #deleting: Promise<void> | null = null
@@ -106,7 +106,9 @@ export class SandboxObject extends DurableObject<Env> {
   }
 
   leases(caller: Caller): Promise<Outcome<Reply>> {
-    return attempt(() => reply({ items: inForce(this.#require(caller).leases, Date.now()).map(viewOfLease) }))
+    return attempt(() =>
+      reply({ items: inForce(this.#require(caller).leases, Date.now()).map(viewOfLease), nextCursor: null }),
+    )
   }
 
   /** Says whether it had all these labels, and so was deleted. */

@@ -99,7 +99,7 @@ export class Settings {
     store.update({ settledVersion: record.version })
   }
 
-  /** A failure leaves the plan due, so the guest's next report brings another try. */
+  /** A failure that may pass leaves the plan due, so the guest's next report brings another try. */
   async #applyPlan(): Promise<void> {
     await applyPlan(this.#parts.store, this.#parts.link).catch((error: unknown) => {
       if (!hasCode(error, 'unavailable', 'not_found', 'wrong_state')) logFailure('services were not applied', error)

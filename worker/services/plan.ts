@@ -1,4 +1,4 @@
-import { ApiError } from '../../protocol/errors.ts'
+import { ApiError, hasCode } from '../../protocol/errors.ts'
 import { type MachineCall, MachineCallReply } from '../../protocol/host-api.ts'
 import { newId } from '../../protocol/ids.ts'
 import type { NamedService, ServiceSettings } from '../../protocol/services.ts'
@@ -41,6 +41,12 @@ export async function applyPlan(store: RecordStore, link: HostLink): Promise<voi
     waitMs: APPLY_MS,
     wake: record.stage === 'creating',
   }
-  const { outcome } = await link.send({ method: 'POST', path: '/call', json }, MachineCallReply)
+  const { outcome } = await link
+    .send({ method: 'POST', path: '/call', json }, MachineCallReply)
+    .catch((error: unknown) => {
+      // Another try would fail too, and each would keep the sandbox awake.
+      if (hasCode(error, 'guest_error', 'invalid_request', 'too_large')) store.update({ appliedPlan: planOf(record) })
+      throw error
+    })
   if (outcome === 'ended') store.update({ appliedPlan: planOf(record) })
 }

@@ -1,4 +1,4 @@
-import { Empty, listOf } from '../../protocol/fields.ts'
+import { Empty, pageOf } from '../../protocol/fields.ts'
 import { parseInput } from '../../protocol/parse.ts'
 import { AwaitService, NamedService, Service, ServiceSettings } from '../../protocol/services.ts'
 import { toMs } from '../relay/commands.ts'
@@ -20,7 +20,7 @@ export function addServiceRoutes(app: App): void {
 
   route(
     app,
-    { ...all, method: 'get', summary: 'List services as they are running', replies: { 200: listOf(Service) } },
+    { ...all, method: 'get', summary: 'List services as they are running', replies: { 200: pageOf(Service) } },
     (input) => callGuest(input, { request: { op: 'listServices' } }),
   )
 

@@ -1,6 +1,7 @@
 import type { Participant, ServerMessage, SessionAccess, Subscription } from '../../protocol/session.ts'
 import { CLOSE } from '../../protocol/session-codes.ts'
 import { toTime } from '../database/database.ts'
+import { logFailure } from '../http/outcome.ts'
 import { SendWindow, type WindowState } from './send-window.ts'
 
 /** A subscription, whose offset or cursor moves on with each line that is sent. */
@@ -56,7 +57,12 @@ export class Client {
   }
 
   save(): void {
-    if (!this.closed.aborted) this.#socket.serializeAttachment(this.state)
+    try {
+      if (!this.closed.aborted) this.#socket.serializeAttachment(this.state)
+    } catch (error) {
+      logFailure("a session's state was not saved", error)
+      this.close(CLOSE.tryAgain, 'The session could not be saved.')
+    }
   }
 
   /** It saves too, so move a position on before sending its line. */

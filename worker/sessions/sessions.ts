@@ -11,8 +11,9 @@ import { toTime } from '../database/database.ts'
 import { log, toApiError } from '../http/outcome.ts'
 import type { HostLink } from '../sandboxes/host-link.ts'
 import { conditionOf, notFound, type RecordStore, type SandboxRecord } from '../sandboxes/record.ts'
-import { type Attachment, Client } from './client.ts'
+import { type Attachment, Client, type Position } from './client.ts'
 import { Requests } from './requests.ts'
+import type { Shared } from './shared.ts'
 import { Subscriptions } from './subscriptions.ts'
 import { Rights } from './tokens.ts'
 
@@ -39,12 +40,16 @@ export class Sessions {
   readonly #ctx: DurableObjectState
   readonly #store: RecordStore
   readonly #link: HostLink
+  readonly #shared: Shared
   readonly #members = new Map<WebSocket, Member>()
 
   constructor(ctx: DurableObjectState, store: RecordStore, link: HostLink) {
     this.#ctx = ctx
     this.#store = store
     this.#link = link
+    const readOnlyPositions = (): Position[] =>
+      this.#clients().flatMap(({ state }) => (state.access === 'read' ? state.positions : []))
+    this.#shared = { store, link, onAwake: () => this.refresh(true), readOnlyPositions, waitingLength: 0 }
     for (const socket of ctx.getWebSockets())
       if (socket.readyState === WebSocket.OPEN) this.#enrol(socket, socket.deserializeAttachment())
     if (this.#members.size > 0) log('info', 'sessions woke from hibernation', { sandbox: store.recordIfAny?.id })
@@ -144,8 +149,8 @@ export class Sessions {
       this.#members.delete(socket)
       this.#announcePresence()
     })
-    const subscriptions = new Subscriptions(client, this.#store, this.#link)
-    const requests = new Requests(client, this.#store, this.#link, () => this.refresh(true))
+    const subscriptions = new Subscriptions(client, this.#shared)
+    const requests = new Requests(client, this.#shared)
     this.#members.set(socket, { client, subscriptions, requests })
     return client
   }

@@ -1,5 +1,4 @@
-import { ApiError, hasCode } from '../../protocol/errors.ts'
-import { byteLength } from '../../protocol/fields.ts'
+import { ApiError, hasCode, retryAfterSeconds } from '../../protocol/errors.ts'
 import type { WatchLine } from '../../protocol/files.ts'
 import type { AsleepLine, MachineOutput, MachineWatch } from '../../protocol/host-api.ts'
 import { LIMITS } from '../../protocol/limits.ts'
@@ -7,14 +6,16 @@ import { type ErrorLine, readLines } from '../../protocol/lines.ts'
 import { INTERRUPTED, OUTPUT_HEADERS, offsetAfter, startOf } from '../../protocol/output.ts'
 import type { OutputLine } from '../../protocol/processes.ts'
 import type { Answer, Subscription } from '../../protocol/session.ts'
+import { CLOSE } from '../../protocol/session-codes.ts'
 import type { HostRequest } from '../hosts/host-client.ts'
 import { toApiError } from '../http/outcome.ts'
-import type { HostLink } from '../sandboxes/host-link.ts'
-import type { RecordStore } from '../sandboxes/record.ts'
 import type { Client, Position } from './client.ts'
+import type { Shared } from './shared.ts'
 
-/** A socket's attachment may have 16 KiB, and the rest of it takes up to 3. */
-const MAX_POSITIONS_BYTES = 11 << 10
+/** A socket's attachment may have 16 KiB. A character takes up to two bytes, and the rest up to 3 KiB. */
+const MAX_POSITIONS_LENGTH = 6000
+/** So that viewers cannot use up the host's calls and the guest's watches. */
+const MAX_READ_ONLY = { subscriptions: 200, watches: 16 }
 /** After this the stream from the host is let go, until the client reads on. */
 const STALL_MS = 10_000
 const CUT_PAUSE_MS = 200
@@ -31,20 +32,28 @@ function isWatchLine(line: OutputLine | WatchLine): line is WatchLine {
   return 'cursor' in line || line.type === 'end'
 }
 
+function admitReadOnly(position: Position, others: Position[]): void {
+  if (position.type === 'attach') position.passive = true
+  const watches = [...others, position].flatMap((each) =>
+    each.type === 'watch' ? [JSON.stringify([each.path, each.recursive, each.exclude])] : [],
+  )
+  if (others.length < MAX_READ_ONLY.subscriptions && new Set(watches).size <= MAX_READ_ONLY.watches) return
+  const limits = `${MAX_READ_ONLY.subscriptions} subscriptions and ${MAX_READ_ONLY.watches} different watches`
+  throw new ApiError('quota_exceeded', `A sandbox's read-only clients may have ${limits} together.`)
+}
+
 /**
  * Relays output and file events to one client. Each stream from the host ends at standby, so that nothing
  * keeps the object from hibernating, and is opened again from its position when the sandbox is awake.
  */
 export class Subscriptions {
   readonly #client: Client
-  readonly #store: RecordStore
-  readonly #link: HostLink
+  readonly #shared: Shared
   readonly #pumps = new Map<Position, Pump>()
 
-  constructor(client: Client, store: RecordStore, link: HostLink) {
+  constructor(client: Client, shared: Shared) {
     this.#client = client
-    this.#store = store
-    this.#link = link
+    this.#shared = shared
   }
 
   add(subscription: Subscription): void {
@@ -56,12 +65,16 @@ export class Subscriptions {
         'quota_exceeded',
         `A connection may have ${LIMITS.sessionSubscriptions} subscriptions. Cancel one.`,
       )
+    // A stream that was cancelled counts until the host has answered its request.
+    if (this.#pumps.size >= 2 * LIMITS.sessionSubscriptions)
+      throw new ApiError('sandbox_busy', 'Too many subscriptions are being opened. Wait for their answers.')
     const position = { ...subscription, hasBegun: false }
-    if (byteLength(JSON.stringify([...positions, position])) > MAX_POSITIONS_BYTES)
+    if (JSON.stringify([...positions, position]).length > MAX_POSITIONS_LENGTH)
       throw new ApiError(
         'too_large',
-        `A connection's subscriptions may have ${MAX_POSITIONS_BYTES} bytes together, paths and patterns included.`,
+        `A connection's subscriptions may have ${MAX_POSITIONS_LENGTH} characters of JSON together.`,
       )
+    if (this.#client.state.access === 'read') admitReadOnly(position, this.#shared.readOnlyPositions())
     positions.push(position)
     this.#client.save()
     this.#start(position)
@@ -76,8 +89,14 @@ export class Subscriptions {
 
   /** If the sandbox is not known to be awake, only those go on that were left with something to fetch. */
   resume(isAwake: boolean): void {
-    if (!this.#client.hasRoom) return
-    for (const position of this.#client.state.positions) if (isAwake || position.wake) this.#start(position)
+    for (const position of this.#client.state.positions) {
+      if (!isAwake && !position.wake) continue
+      if (this.#client.hasRoom) this.#start(position)
+      else if (!position.wake) {
+        position.wake = true
+        this.#client.save()
+      }
+    }
   }
 
   #start(position: Position): void {
@@ -112,8 +131,11 @@ export class Subscriptions {
 
   #fail(position: Position, error: unknown): void {
     const { code, message } = toApiError(error)
-    // A host that comes back reports, and then this goes on.
-    if (position.hasBegun && code === 'unavailable') return
+    const isResumed =
+      position.hasBegun || (position.type === 'attach' ? position.generation : position.cursor) !== undefined
+    // The client tries again at its own pace, and meanwhile this object has nothing to wait for.
+    if (isResumed && retryAfterSeconds(code) !== undefined)
+      return this.#client.close(CLOSE.tryAgain, `A subscription could not go on (${code}).`)
     this.#finish(
       position,
       position.hasBegun && hasCode(error, 'old_generation')
@@ -132,13 +154,13 @@ export class Subscriptions {
       const json: MachineOutput = { ...position, follow: true, untilStandby: true }
       return { method: 'POST', path: '/output', json }
     }
-    const target = { path: position.path, user: 'user', sudo: this.#store.record.settings.sudo }
+    const target = { path: position.path, user: 'user', sudo: this.#shared.store.record.settings.sudo }
     const json: MachineWatch = { ...position, target, untilStandby: true }
     return { method: 'POST', path: '/watch', json }
   }
 
   async #relay(position: Position, stopped: AbortSignal): Promise<'asleep' | 'stalled' | 'cut'> {
-    const { headers, body } = await this.#link.open(this.#requestFor(position))
+    const { headers, body } = await this.#shared.link.open(this.#requestFor(position))
     if (position.type === 'attach' && headers.has(OUTPUT_HEADERS.offset) && !position.hasBegun && !stopped.aborted) {
       const start = startOf(headers)
       Object.assign(position, {
