@@ -1,7 +1,12 @@
 import { defineConfig } from 'vitest/config'
 
 // Time limits are there to end a hang. No test measures speed.
-const withVms = { testTimeout: 300_000, hookTimeout: 300_000, expect: { poll: { timeout: 90_000, interval: 100 } } }
+const withVms = {
+  tags: [{ name: 'long' }],
+  testTimeout: 300_000,
+  hookTimeout: 300_000,
+  expect: { poll: { timeout: 90_000, interval: 100 } },
+}
 
 export default defineConfig({
   test: {

@@ -34,17 +34,21 @@ export async function* readLines<Line extends { type: string }>(
   // Cancelling fails only for a body that has failed already.
   const cancel = (): void => void reader.cancel().catch(() => {})
   const decoder = new LineDecoder<Line>()
+  // One timer for the whole stream, since one for each read costs workerd memory.
+  let silentBeats: number | null = null
+  const watchdog = setInterval(() => silentBeats !== null && ++silentBeats > 4 && cancel(), HEARTBEAT_MS)
   signal?.addEventListener('abort', cancel)
   try {
     for (;;) {
       if (signal?.aborted) return
-      const silence = setTimeout(cancel, 4 * HEARTBEAT_MS)
+      silentBeats = 0
       const { value } = await reader.read().catch(() => ({ value: undefined }))
-      clearTimeout(silence)
+      silentBeats = null
       if (!value) return
       for (const line of decoder.push(value)) if (line.type !== 'heartbeat' && !signal?.aborted) yield line
     }
   } finally {
+    clearInterval(watchdog)
     signal?.removeEventListener('abort', cancel)
     cancel()
   }

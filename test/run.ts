@@ -48,11 +48,19 @@ function testGo() {
   count(ok, tally('PASS'), tally('FAIL') + tally('SKIP'))
 }
 
-function testTypeScript(projects) {
+function testTypeScript(projects, tags) {
   using folder = fs.mkdtempDisposableSync(path.join(os.tmpdir(), 'catnap-report-'))
   const report = path.join(folder.path, 'report.json')
   const reporters = ['--reporter=default', '--reporter=json', `--outputFile.json=${report}`]
-  const { ok } = run(['vitest', 'run', ...projects.map((name) => `--project=${name}`), ...reporters, ...filters])
+  const { ok } = run([
+    'vitest',
+    'run',
+    ...projects.map((name) => `--project=${name}`),
+    ...reporters,
+    ...(tags ? [`--tagsFilter=${tags}`] : []),
+    '--hideSkippedTests',
+    ...filters,
+  ])
   const { numPassedTests = 0, numFailedTests = 0 } = fs.existsSync(report)
     ? JSON.parse(fs.readFileSync(report, 'utf8'))
     : {}
@@ -67,7 +75,12 @@ if (!isLong && filters.length === 0) {
   count(run(['go', 'vet', './...'], { cwd: 'guest' }).ok)
   testGo()
 }
-testTypeScript(isLong ? ['long'] : ['unit', 'e2e'])
+if (filters.length > 0) testTypeScript(isLong ? ['long'] : ['unit', 'e2e'])
+else if (!isLong) testTypeScript(['unit', 'e2e'], '!long')
+else {
+  testTypeScript(['long'])
+  testTypeScript(['e2e'], 'long')
+}
 
 console.log(`\n${totals.passed} passed, ${totals.failed} failed`)
 process.exitCode = totals.failed === 0 ? 0 : 1

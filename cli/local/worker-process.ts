@@ -42,6 +42,8 @@ function startRuntime(
   fs.rmSync(temporary, { recursive: true, force: true })
   fs.mkdirSync(temporary)
   process.env.TMPDIR = temporary
+  // Left to itself, V8 lets some 130 MiB of garbage gather behind a fast session before it collects any.
+  process.env.MINIFLARE_WORKERD_V8_FLAGS ??= '--max-semi-space-size=2'
   const objects = config.durable_objects.bindings.map(({ name, class_name }) => [
     name,
     { className: class_name, useSQLite: true },

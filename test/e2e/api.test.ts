@@ -246,7 +246,10 @@ test('the SDK works inside a Worker that has no Node APIs', async () => {
       await sandbox.delete()
       return new Response(stdout)
     } }`
-  const compiled = fs.globSync(['sdk/*.js', 'protocol/{errors,ids}.js'], { cwd: dist })
+  const compiled = fs.globSync(
+    ['sdk/**/*.js', 'protocol/{bytes,errors,ids,limits,lines,output,serial,session-codes}.js'],
+    { cwd: dist },
+  )
   const modules = [
     { path: path.join(dist, 'main.js'), contents },
     ...compiled.map((name) => ({ path: path.join(dist, name) })),

@@ -3,7 +3,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { expect, test } from 'vitest'
 import { cliEnvironment, runProgram } from './clients.ts'
-import { CATNAP, usePlatform } from './platform.ts'
+import { CATNAP, LONG, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
 const root = path.resolve(import.meta.dirname, '../..')
@@ -136,7 +136,7 @@ test("the README's example runs as it is written", async () => {
   })
 })
 
-test('the demo shows one process and value through both tiers', async () => {
+test('the demo shows one process and value through both tiers', LONG, async () => {
   const { status, stdout, stderr } = await catnap(['demo', '--accelerator', 'tcg'])
   expect({ status, stderr }).toEqual({ status: 0, stderr: '' })
   const sightings = stdout.match(/process \d+ holds [0-9a-f]{32}/g)
@@ -146,7 +146,7 @@ test('the demo shows one process and value through both tiers', async () => {
   )
 })
 
-test('the benchmark reports each measure', async () => {
+test('the benchmark reports each measure', LONG, async () => {
   const { stdout } = await run(process.execPath, ['bench/main.ts', '--rounds', '1', '--accelerator', 'tcg', '--json'])
   const names = JSON.parse(stdout)
     .measures.filter(({ p50Ms, p99Ms }) => p50Ms > 0 && p99Ms > 0)

@@ -1,7 +1,7 @@
 import fs from 'node:fs'
 import os from 'node:os'
 import { beforeAll, describe, expect, test } from 'vitest'
-import { failure, sh, SMALL, untilFile, usePlatform } from './platform.ts'
+import { failure, LONG, sh, SMALL, untilFile, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
 let sandbox
@@ -22,7 +22,7 @@ test('invariant 1: a command runs under another kernel, with no network card and
   expect(await sh(sandbox, 'uname -n')).not.toBe(os.hostname())
 })
 
-test('the base image has the tools that it promises', async () => {
+test('the base image has the tools that it promises', LONG, async () => {
   const versions =
     'bash --version; ls --version; ps --version; sudo true; git --version; curl --version; pip --version; npm --version'
   expect(

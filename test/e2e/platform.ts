@@ -10,6 +10,8 @@ import { Catnap } from '../../sdk/index.ts'
 export const CATNAP = path.resolve(import.meta.dirname, '../../bin/catnap')
 export const SMALL = { memoryMiB: 256, diskMiB: 1024 }
 
+/** Moves a test that shares its file's set-up from `npm test` to `npm run test:long`. */
+export const LONG = { tags: ['long'] }
 const RESTART = { timeout: 90_000, interval: 100 }
 
 export function readProc(pid, name) {

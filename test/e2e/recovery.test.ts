@@ -67,7 +67,7 @@ describe('invariant 2: sandboxes in every state go on', () => {
     for (const { expectIntact } of all) await expectIntact()
   })
 
-  test('after a kill -9 of catnap up itself', async () => {
+  test('after a kill -9 of catnap up itself', LONG, async () => {
     const all = await oneInEachState()
     await platform.stop('SIGKILL')
     await expect.poll(() => platform.processes()).toEqual([])
@@ -75,7 +75,7 @@ describe('invariant 2: sandboxes in every state go on', () => {
     for (const { expectIntact } of all) await expectIntact()
   })
 
-  test('after hostd is killed at any point of a save or a restore', async () => {
+  test('after hostd is killed at any point of a save or a restore', LONG, async () => {
     const sandbox = await platform.sandbox()
     const expectSameKeeper = await startKeeper(sandbox, 20)
     const delays = [5, 20, 40, 60, 90, 130, 180, 250]
@@ -232,7 +232,7 @@ describe('invariant 4: deletes', () => {
   test.each([
     ['hostd', killHostd],
     ['the Worker', killWorker],
-  ])('and creates leave nothing over when %s is killed in the middle of them', async (_, kill) => {
+  ])('and creates leave nothing over when %s is killed in the middle of them', LONG, async (_, kill) => {
     const { catnap } = await platform.project({ maxSandboxes: 1 })
     const ids = []
     for (const delayMs of [10, 30, 80, 200]) {

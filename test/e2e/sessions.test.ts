@@ -130,7 +130,7 @@ test('xterm.js is attached in one call, and attached again with its scrollback',
   second.input('stty size\r')
   await viewer.shows('20 90')
   expect([viewer.rows, viewer.cols]).toEqual([20, 90])
-  second.input('\x04')
+  second.input('exit\r')
   expect(await again.ended).toMatchObject({ exitCode: 0 })
 })
 

@@ -1,42 +1,46 @@
 import { randomBytes } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, expect, test } from 'vitest'
-import { expectRightClock, readProc, sh, startKeeper, stateOf, untilFile, usePlatform } from './platform.ts'
+import { expectRightClock, readProc, sh, startKeeper, stateOf, untilFile, LONG, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
 
-test('invariant 2: memory, processes, ports, files and the clock survive ten rounds through both tiers', async () => {
-  const sandbox = await platform.sandbox()
-  const expectSameKeeper = await startKeeper(sandbox)
-  let edits = ''
-  for (let round = 0; round < 10; round++) {
-    for (const tier of ['frozen', 'disk']) {
-      edits += `${round} ${tier}\n`
-      await sh(sandbox, `echo ${round} ${tier} | tee -a edits >>/dev/shm/edits`)
-      expect(await sandbox.standby({ tier })).toMatchObject({ state: 'standby', tier, stateReason: 'requested' })
-      expect(platform.qemusOf(sandbox)).toHaveLength(tier === 'frozen' ? 1 : 0)
-      // Long enough for a clock that stood still to be caught, and for a save to begin behind a frozen VM.
-      await sleep(1200)
-      await expectRightClock(sandbox)
-      expect(await sandbox.refresh()).toMatchObject({
-        state: 'running',
-        tier: null,
-        generation: 1,
-        recovery: null,
-        lastWake: { from: tier },
-      })
-      await expectSameKeeper()
-      // Without its cache, the guest has to read the file from the disk's layers.
-      await sh(sandbox, 'echo 1 >/proc/sys/vm/drop_caches', { user: 'root' })
-      expect(await sandbox.files.readText('edits')).toBe(edits)
-      expect(await sandbox.files.readText('/dev/shm/edits')).toBe(edits)
+test(
+  'invariant 2: memory, processes, ports, files and the clock survive ten rounds through both tiers',
+  LONG,
+  async () => {
+    const sandbox = await platform.sandbox()
+    const expectSameKeeper = await startKeeper(sandbox)
+    let edits = ''
+    for (let round = 0; round < 10; round++) {
+      for (const tier of ['frozen', 'disk']) {
+        edits += `${round} ${tier}\n`
+        await sh(sandbox, `echo ${round} ${tier} | tee -a edits >>/dev/shm/edits`)
+        expect(await sandbox.standby({ tier })).toMatchObject({ state: 'standby', tier, stateReason: 'requested' })
+        expect(platform.qemusOf(sandbox)).toHaveLength(tier === 'frozen' ? 1 : 0)
+        // Long enough for a clock that stood still to be caught, and for a save to begin behind a frozen VM.
+        await sleep(1200)
+        await expectRightClock(sandbox)
+        expect(await sandbox.refresh()).toMatchObject({
+          state: 'running',
+          tier: null,
+          generation: 1,
+          recovery: null,
+          lastWake: { from: tier },
+        })
+        await expectSameKeeper()
+        // Without its cache, the guest has to read the file from the disk's layers.
+        await sh(sandbox, 'echo 1 >/proc/sys/vm/drop_caches', { user: 'root' })
+        expect(await sandbox.files.readText('edits')).toBe(edits)
+        expect(await sandbox.files.readText('/dev/shm/edits')).toBe(edits)
+      }
     }
-  }
-  // Twenty saves were made, so layers of both kinds have been merged along the way.
-  const { disk, memory } = platform.manifestOf(sandbox)
-  expect(disk.length).toBeLessThanOrEqual(17)
-  expect(memory.layers.length).toBeLessThanOrEqual(16)
-})
+    // Twenty saves were made, so layers of both kinds have been merged along the way.
+    const { disk, memory } = platform.manifestOf(sandbox)
+    expect(disk.length).toBeLessThanOrEqual(17)
+    expect(memory.layers.length).toBeLessThanOrEqual(16)
+  },
+)
 
 test('a background process never sees the clock from before its sleep', async () => {
   const sandbox = await platform.sandbox()
@@ -207,7 +211,7 @@ describe('the idle rule', () => {
     expect(await sandbox.files.readText('finished')).toBe('')
   })
 
-  test('an exec of sleep 70 is not frozen, and its result arrives by way of a 202', async () => {
+  test('an exec of sleep 70 is not frozen, and its result arrives by way of a 202', LONG, async () => {
     const [sandbox, viaSdk] = [await platform.sandbox({ idleSeconds: 2 }), await platform.sandbox({ idleSeconds: 2 })]
     const cmd = 'touch started; sleep 70; echo done | tee -a ran'
     const sdkResult = sh(viaSdk, cmd)

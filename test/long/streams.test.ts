@@ -47,7 +47,7 @@ test.each(Object.keys(READERS))(
     await untilFile(sandbox, 'summed')
     expect([gotBytes, cutsAt, notices]).toMatchObject([TOTAL_BYTES, [], [{ type: 'exit', exitCode: 0 }]])
     expect(await sandbox.files.readText('sum')).toContain(hash.digest('hex'))
-    expect(growthMiB()).toBeLessThan(120)
+    expect(growthMiB()).toBeLessThan(80)
   },
 )
 
