@@ -7,6 +7,7 @@ import {
   expectRightClock,
   failure,
   isAlive,
+  LONG,
   sh,
   SMALL,
   startKeeper,

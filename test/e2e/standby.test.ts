@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, expect, test } from 'vitest'
-import { expectRightClock, readProc, sh, startKeeper, stateOf, untilFile, LONG, usePlatform } from './platform.ts'
+import { expectRightClock, LONG, readProc, sh, startKeeper, stateOf, untilFile, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
 
