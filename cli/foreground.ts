@@ -4,14 +4,7 @@ import { isDeepStrictEqual } from 'node:util'
 import { InvalidArgumentError } from 'commander'
 import { messageOf } from '../protocol/errors.ts'
 import { signalNumber } from '../protocol/signals.ts'
-import {
-  CatnapError,
-  type Exit,
-  type OutputOptions,
-  type Process,
-  type Sandbox,
-  type StartOptions,
-} from '../sdk/index.ts'
+import { hasCode, type Exit, type OutputOptions, type Process, type Sandbox, type StartOptions } from '../sdk/index.ts'
 import { beforeLeaving, forwardSignal, leave } from './leaving.ts'
 import { printable } from './output.ts'
 
@@ -58,7 +51,7 @@ export async function passInput(remote: Process, { eof = true } = {}): Promise<v
 }
 
 function unlessGone(error: unknown): void {
-  if (!(error instanceof CatnapError && ['not_found', 'wrong_state'].includes(error.code))) throw error
+  if (!hasCode(error, 'not_found', 'wrong_state')) throw error
 }
 
 /** Its output is this program's, and so are its signals and, if asked for, its input. */
@@ -74,7 +67,7 @@ export async function runAttached(
   let isOver = false
   const fail = (error: unknown): void => {
     // A command need not read all of its input.
-    if (isOver || (error instanceof CatnapError && error.code === 'input_closed')) return
+    if (isOver || hasCode(error, 'input_closed')) return
     console.error(`catnap: ${printable(messageOf(error))}`)
     void leave(FAILED_STATUS)
   }

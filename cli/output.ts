@@ -44,6 +44,11 @@ export function print({ json }: JsonOption, value: object, text: string = fields
   console.log(json ? JSON.stringify(value, null, 2) : text)
 }
 
+/** For a command that has nothing to tell a person once it has worked. */
+export function printIfJson(options: JsonOption, value: object): void {
+  if (options.json) print(options, value)
+}
+
 export function printList<Item>(
   options: JsonOption,
   items: Item[],

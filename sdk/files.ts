@@ -64,14 +64,14 @@ export class Files {
     this.#sandboxPath = sandboxPath
   }
 
-  #request(path: string, { signal, user, range }: ReadOptions): Request {
+  #toRead(path: string, { signal, user, range }: ReadOptions): Request {
     const headers = range && { Range: `bytes=${range.first}-${range.last ?? ''}` }
-    return { method: 'GET', path: `${this.#sandboxPath}/files`, query: { path, user }, headers, signal }
+    return { ...this.#get('files', { path, user, signal }), headers }
   }
 
   read(path: string, options: ReadOptions = {}): Promise<Uint8Array> {
     return this.#transport.call(
-      this.#request(path, options),
+      this.#toRead(path, options),
       async (response) => new Uint8Array(await response.arrayBuffer()),
     )
   }
@@ -82,7 +82,7 @@ export class Files {
 
   /** For files too large to hold in memory. A stream that is cut off fails; it never just ends. */
   readStream(path: string, options: ReadOptions = {}): Promise<ReadableStream<Uint8Array>> {
-    return this.#stream(this.#request(path, options))
+    return this.#stream(this.#toRead(path, options))
   }
 
   /**

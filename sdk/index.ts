@@ -1,5 +1,5 @@
 export { Catnap, type CatnapOptions } from './catnap.ts'
-export { CatnapError } from './errors.ts'
+export { CatnapError, hasCode } from './errors.ts'
 export type { FileEvent, FileOptions, Files, GlobOptions, Mode, SearchOptions, Watch } from './files.ts'
 export type { Leases } from './leases.ts'
 export type { Hosts, Keys, Projects } from './management.ts'

@@ -2,7 +2,7 @@ import fs from 'node:fs'
 import { pipeline } from 'node:stream/promises'
 import type { Command } from 'commander'
 import type { FileContent, Files, Found, GlobOptions, SearchOptions } from '../../sdk/index.ts'
-import { command, fields, type JsonOption, print, printable, printList } from '../output.ts'
+import { command, fields, type JsonOption, print, printable, printIfJson, printList } from '../output.ts'
 import { addText, parseNumber } from '../values.ts'
 import { findSandbox } from './options.ts'
 
@@ -100,7 +100,7 @@ export function addFileCommands(parent: Command): void {
   add('write <sandbox> <path> [source]', "write a local file, or this program's input, to a path").action(
     async (reference: string, path: string, source: string | undefined, { json, user }: FileOptions) => {
       await (await filesOf(reference)).write(path, contentOf(source), { user })
-      if (json) print({ json }, { written: path })
+      printIfJson({ json }, { written: path })
     },
   )
 
@@ -121,7 +121,7 @@ export function addFileCommands(parent: Command): void {
     .option('-r, --recursive', 'remove a folder with all that is in it')
     .action(async (reference: string, path: string, { json, ...options }: FileOptions) => {
       await (await filesOf(reference)).remove(path, options)
-      if (json) print({ json }, { removed: path })
+      printIfJson({ json }, { removed: path })
     })
 
   add('stat <sandbox> <path>', 'describe a file, folder or link').action(
@@ -131,24 +131,21 @@ export function addFileCommands(parent: Command): void {
     },
   )
 
-  const printIfAsked = (options: JsonOption, status: object): void =>
-    options.json ? print(options, status) : undefined
-
   add('mkdir <sandbox> <path>', 'make a folder, and those above it').action(
     async (reference: string, path: string, { json, user }: FileOptions) =>
-      printIfAsked({ json }, await (await filesOf(reference)).mkdir(path, { user })),
+      printIfJson({ json }, await (await filesOf(reference)).mkdir(path, { user })),
   )
 
   add('mv <sandbox> <from> <to>', 'give a file or folder a new path')
     .option('-f, --overwrite', 'replace what is there')
     .action(async (reference: string, from: string, to: string, { json, ...options }: FileOptions) =>
-      printIfAsked({ json }, await (await filesOf(reference)).move(from, to, options)),
+      printIfJson({ json }, await (await filesOf(reference)).move(from, to, options)),
     )
 
   add('chmod <sandbox> <mode> <path>', 'set permissions, such as 755')
     .option('-R, --recursive', 'and those of all that is in it')
     .action(async (reference: string, mode: string, path: string, { json, ...options }: FileOptions) =>
-      printIfAsked({ json }, await (await filesOf(reference)).chmod(path, mode, options)),
+      printIfJson({ json }, await (await filesOf(reference)).chmod(path, mode, options)),
     )
 
   addFindCommands(add)

@@ -1,6 +1,6 @@
 // What a sandbox gives out for a time: leases and tokens.
 import type { Command } from 'commander'
-import { command, type JsonOption, print, printList } from '../output.ts'
+import { command, type JsonOption, print, printIfJson, printList } from '../output.ts'
 import { parseNumber } from '../values.ts'
 import { findSandbox } from './options.ts'
 
@@ -29,7 +29,7 @@ export function addGrantCommands(parent: Command): void {
   command(lease, 'release <sandbox> <lease>', 'end a lease now').action(
     async (reference: string, id: string, options: JsonOption) => {
       await (await findSandbox(reference)).leases.release(id)
-      if (options.json) print(options, { released: id })
+      printIfJson(options, { released: id })
     },
   )
 

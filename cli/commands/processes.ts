@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import type { Process, ProcessStatus } from '../../sdk/index.ts'
 import { passInput, printOutput, statusOf, toCmd } from '../foreground.ts'
-import { command, type JsonOption, print, printList } from '../output.ts'
+import { command, type JsonOption, print, printIfJson, printList } from '../output.ts'
 import { parseNumber, wholeNumber } from '../values.ts'
 import {
   envOf,
@@ -112,20 +112,20 @@ export function addProcessCommands(parent: Command): void {
     .action(async (reference: string, id: string, options: JsonOption & { eof?: boolean }) => {
       const remote = await findProcess(reference, id)
       await passInput(remote, { eof: options.eof ?? false })
-      if (options.json) print(options, remote.info)
+      printIfJson(options, remote.info)
     })
 
   command(group, 'kill <sandbox> <process>', 'send a signal to it and its descendants')
     .option('-s, --signal <signal>', 'such as TERM, INT or 9', 'KILL')
     .action(async (reference: string, id: string, options: JsonOption & { signal: string }) => {
       const info = await (await findProcess(reference, id)).signal(options.signal)
-      if (options.json) print(options, info)
+      printIfJson(options, info)
     })
 
   command(group, 'rm <sandbox> <process>', 'kill it, and free its output').action(
     async (reference: string, id: string, options: JsonOption) => {
       await (await findProcess(reference, id)).remove()
-      if (options.json) print(options, { removed: id })
+      printIfJson(options, { removed: id })
     },
   )
 }

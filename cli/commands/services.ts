@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander'
 import type { Service, Services, ServiceSettings } from '../../sdk/index.ts'
 import { toCmd } from '../foreground.ts'
-import { command, type JsonOption, print, printable, printList } from '../output.ts'
+import { command, type JsonOption, print, printable, printIfJson, printList } from '../output.ts'
 import { parseNumber, wholeNumber } from '../values.ts'
 import { findSandbox } from './options.ts'
 import { type LogOptions, printLogs, withLogOptions } from './processes.ts'
@@ -71,7 +71,7 @@ export function addServiceCommands(parent: Command): void {
   command(group, 'rm <sandbox> <name>', 'stop and remove a service').action(
     async (reference: string, name: string, options: JsonOption) => {
       await (await servicesOf(reference)).remove(name)
-      if (options.json) print(options, { removed: name })
+      printIfJson(options, { removed: name })
     },
   )
 }

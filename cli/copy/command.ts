@@ -3,10 +3,10 @@ import path from 'node:path'
 import { pipeline } from 'node:stream/promises'
 import { type Command, InvalidArgumentError } from 'commander'
 import { randomText } from '../../protocol/ids.ts'
-import { CatnapError, type Files } from '../../sdk/index.ts'
+import { type Files, hasCode } from '../../sdk/index.ts'
 import { findSandbox } from '../commands/options.ts'
 import { beforeLeaving } from '../leaving.ts'
-import { command, type JsonOption, print } from '../output.ts'
+import { command, type JsonOption, printIfJson } from '../output.ts'
 import { addText } from '../values.ts'
 import { packFolder, unpackFolder } from './folders.ts'
 import { Progress } from './progress.ts'
@@ -45,8 +45,7 @@ async function copyIn(copy: Copy): Promise<string> {
   const typeOf = (place: string): Promise<string | null> =>
     files.stat(place, { user, follow: true, signal }).then(
       ({ type }) => type,
-      (error: unknown) =>
-        error instanceof CatnapError && error.code === 'file_not_found' ? null : Promise.reject(error),
+      (error: unknown) => (hasCode(error, 'file_not_found') ? null : Promise.reject(error)),
     )
   const to = destinationOf(copy, (await typeOf(copy.to)) === 'directory')
   const options = { user, signal, onProgress: (bytes: number) => (progress.doneBytes = bytes) }
@@ -116,7 +115,7 @@ async function run(source: string, destination: string, { json, user, exclude, q
     })
   })
   progress.finish()
-  if (json) print({ json }, { path: copied, bytes: progress.doneBytes })
+  printIfJson({ json }, { path: copied, bytes: progress.doneBytes })
 }
 
 export function addCopyCommand(parent: Command): void {

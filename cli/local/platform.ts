@@ -4,7 +4,7 @@ import os from 'node:os'
 import { z } from 'zod'
 import { HostOptions, type HostOptionsInput } from '../../protocol/host-options.ts'
 import { parseInput } from '../../protocol/parse.ts'
-import { Catnap, CatnapError, type Host } from '../../sdk/index.ts'
+import { Catnap, hasCode, type Host } from '../../sdk/index.ts'
 import { inPackage } from '../paths.ts'
 import { type ClientFile, Home } from './home.ts'
 import { Service } from './service.ts'
@@ -19,10 +19,6 @@ export interface PlatformOptions {
   leaseSeconds?: number
   host: Partial<HostOptionsInput>
   onNotice: (message: string) => void
-}
-
-function hasCode(error: unknown, code: string): boolean {
-  return error instanceof CatnapError && error.code === code
 }
 
 function urlOf(listen: string, port: number): string {

@@ -11,7 +11,6 @@ export async function hostKey(env: Env, hostId: string): Promise<string> {
 
 const signingKeys = new ExpiringCache<SigningKey>(3_600_000)
 
-export async function signingKey(env: Env, hostId: string): Promise<SigningKey> {
-  const load = async (): Promise<SigningKey> => importSigningKey(await hostKey(env, hostId))
-  return (await signingKeys.getOrLoad(hostId, load)) ?? load()
+export function signingKey(env: Env, hostId: string): Promise<SigningKey> {
+  return signingKeys.getOrLoad(hostId, async () => importSigningKey(await hostKey(env, hostId)))
 }

@@ -15,13 +15,13 @@ export class ExpiringCache<Value> {
   }
 
   /** The lifetime starts before the look-up, so a slow one does not stretch it. A miss is not kept. */
-  async getOrLoad(key: string, load: () => Promise<Value | undefined>): Promise<Value | undefined> {
+  async getOrLoad<Loaded extends Value | undefined>(key: string, load: () => Promise<Loaded>): Promise<Value | Loaded> {
     const cached = this.get(key)
     if (cached !== undefined) return cached
     const expiresAtMs = Date.now() + this.#lifetimeMs
     const value = await load()
     this.#entries.delete(key)
-    if (value === undefined) return undefined
+    if (value === undefined) return value
     if (this.#entries.size >= this.#maxEntries) this.#entries.delete(this.#entries.keys().next().value ?? '')
     this.#entries.set(key, { value, expiresAtMs })
     return value
