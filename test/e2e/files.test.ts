@@ -258,9 +258,11 @@ test('a watch sees changes at any depth, in new folders too, and misses none whe
   network.cut()
   await sh(sandbox, 'cd watched; mkdir -p a/b; echo 1 >a/b/file; touch left.tmp')
   const seen = []
+  let removal
   for await (const { change, path } of watch) {
     seen.push(`${change} ${path}`)
-    if (seen.at(-1) === 'created a/b/file') await sh(sandbox, 'rm -r watched')
+    // A file in a new folder may be reported twice: by the folder's scan, and by the kernel.
+    if (seen.at(-1) === 'created a/b/file') await (removal ??= sh(sandbox, 'rm -r watched'))
   }
   expect(seen).toEqual(expect.arrayContaining(['created a', 'created a/b', 'created a/b/file', 'removed a/b/file']))
   expect(seen.join()).not.toContain('left.tmp')
