@@ -291,6 +291,13 @@ describe('the idle rule', () => {
     await expectAwakeUntil('foregroundJob', () => terminal.detach())
   })
 
+  test('output in an attached terminal, and not in a silent one', async () => {
+    using session = await own.session()
+    const terminal = await session.open()
+    await terminal.write('until read -t 0.3; do echo tick; done\r')
+    await expectAwakeUntil('terminal', () => terminal.write('\r'))
+  })
+
   test('a lease, which wakes it, until it is released or runs out', async () => {
     const { id } = await own.leases.take({ seconds: 600, reason: 'a build' })
     expect(await own.leases.list()).toMatchObject([{ id, reason: 'a build' }])

@@ -83,6 +83,19 @@ test('create --connect gives a real shell: raw keys, Ctrl-C, window changes, det
   await succeed('catnap sandbox rm mine')
 })
 
+test('connect --last joins the newest terminal, and run -t gives its command one', async () => {
+  await succeed('catnap sandbox process start -t box -- \'read word; echo "heard $word"; exit 9\'')
+  const joined = inTerminal('catnap sandbox connect box --last')
+  joined.type('hello\r')
+  await joined.shows('heard hello')
+  await joined.shows('restored, status 9')
+
+  const ran = inTerminal(`catnap sandbox run ${SIZE} -t -- 'stty size; exit 5'`)
+  await ran.shows('40 120')
+  await ran.shows('restored, status 5')
+  expect(await otherSandboxes()).toEqual([])
+})
+
 test('run creates a sandbox, streams, exits with the status and deletes it', async () => {
   fs.writeFileSync(
     local('.env'),
@@ -174,4 +187,33 @@ test('processes, services, leases, tokens and file tools have commands', async (
   await succeed('catnap sandbox files mv box hay stack/hay; catnap sandbox files chmod box 600 stack/hay')
   expect(await succeed('catnap sandbox files stat box stack/hay')).toMatch(/mode +0600/)
   expect(await succeed('catnap sandbox files search box needle stack')).toBe('hay:1:needle')
+})
+
+test('processes, services and leases are shown and ended by commands', async () => {
+  const id = await succeed('catnap sandbox process start box -- sleep 999')
+  await succeed(`catnap sandbox process kill box ${id} --signal TERM`)
+  expect(await bash(`catnap sandbox process wait box ${id}`)).toMatchObject({ status: 143 })
+  expect(JSON.parse(await succeed(`catnap sandbox process get box ${id} --json`))).toMatchObject({ signal: 'SIGTERM' })
+  await succeed(`catnap sandbox process rm box ${id}`)
+  await expect(sandbox.processes.get(id)).rejects.toMatchObject({ code: 'result_expired' })
+
+  const { processId } = await sandbox.services.set('again', { cmd: ['sleep', '999'] })
+  expect(JSON.parse(await succeed('catnap sandbox service restart box again --json')).processId).not.toBe(processId)
+  expect(await succeed('catnap sandbox service list box')).toMatch(/^again /m)
+  await succeed('catnap sandbox service rm box again')
+  expect((await sandbox.services.list()).map(({ name }) => name)).not.toContain('again')
+
+  const lease = await sandbox.leases.take({ seconds: 600, reason: 'a build' })
+  expect(await succeed('catnap sandbox lease list box')).toMatch(new RegExp(`${lease.id} .*a build`))
+})
+
+test('files watch prints each change until its folder is gone, and glob finds what mkdir made', async () => {
+  await succeed('catnap sandbox files mkdir box seen/inner')
+  expect(await succeed("catnap sandbox files glob box 'in*' seen")).toBe('inner')
+  const watching = inTerminal('catnap sandbox files watch box seen')
+  await watching.shows('Watching.')
+  await sh(sandbox, 'touch seen/inner/new')
+  await watching.shows('created inner/new')
+  await sh(sandbox, 'rm -r seen')
+  await watching.shows('restored, status 0')
 })
