@@ -55,6 +55,7 @@ func Start() (system System, err error) {
 		enterOverlay,
 		raiseLoopback,
 		func() (err error) { system.Port, err = openPort(); return },
+		startCPUs,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {

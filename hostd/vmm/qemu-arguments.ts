@@ -8,7 +8,8 @@ const VOLUME_SLOTS = 4
 
 const X86_64_V2 = 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt'
 export const DEFAULT_CPU_MODELS: Record<Accelerator, string> = {
-  tcg: X86_64_V2,
+  // Without rdrand the kernel gathers its first entropy from the jitter of timers on every CPU.
+  tcg: `${X86_64_V2},+rdrand`,
   kvm: `${X86_64_V2},+aes,+pclmulqdq,+xsave,+avx,+avx2,+bmi1,+bmi2,+fma,+f16c,+movbe,+abm,+rdrand`,
 }
 
@@ -39,12 +40,16 @@ function slot(name: string, sizeBytes: number): string[] {
  * With more emulated vCPUs than cores, a thread each has them spin for minutes on locks whose holders are
  * not running. One thread for all passes over a vCPU that spins.
  */
-function acceleratorOptions(accelerator: Accelerator, vcpus: number): string {
-  if (accelerator === 'kvm') return 'kvm'
-  return `tcg,tb-size=64,thread=${vcpus > os.availableParallelism() ? 'single' : 'multi'}`
+function shareOneThread(vcpus: number): boolean {
+  return vcpus > os.availableParallelism()
 }
 
-function kernelCommandLine(accelerator: Accelerator, tscKhz: number): string {
+function acceleratorOptions(accelerator: Accelerator, vcpus: number): string {
+  if (accelerator === 'kvm') return 'kvm'
+  return `tcg,tb-size=64,thread=${shareOneThread(vcpus) ? 'single' : 'multi'}`
+}
+
+function kernelCommandLine(accelerator: Accelerator, vcpus: number, tscKhz: number): string {
   const always = 'console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests audit=0 transparent_hugepage=madvise'
   if (accelerator === 'kvm') return always
   return [
@@ -57,12 +62,16 @@ function kernelCommandLine(accelerator: Accelerator, tscKhz: number): string {
     'norandmaps',
     // QEMU 7.2 can leave garbage in the flags after cmpxchg16b. The kernel's allocator uses it, and then panics.
     'clearcpuid=cx16',
+    // A boot interrupts every CPU thousands of times, and waits each time for all their turns. The agent starts the
+    // others afterwards, with the delay loop (per tick, at 250 Hz) that none could calibrate while taking turns.
+    ...(shareOneThread(vcpus) ? [`maxcpus=1 lpj=${tscKhz * 4}`] : []),
   ].join(' ')
 }
 
 /** The spec's paths are those inside the jail. */
 export function machineArguments(spec: VmmSpec & { memoryFile: string }, tscKhz: number): string[] {
   const { hardware, size, boot } = spec
+  const commandLine = kernelCommandLine(hardware.accelerator, size.vcpus, tscKhz)
   return [
     MONITOR_ARGUMENTS,
     // A guest that has ended stays, stopped, so that its console can be read.
@@ -80,9 +89,7 @@ export function machineArguments(spec: VmmSpec & { memoryFile: string }, tscKhz:
     ['-device', 'virtio-blk-device,drive=image,serial=image'],
     slot('root', size.diskMiB * 2 ** 20),
     ...Array.from({ length: VOLUME_SLOTS }, (_, index) => slot(`volume${index}`, 0)),
-    boot
-      ? ['-kernel', boot.kernel, '-initrd', boot.initramfs, '-append', kernelCommandLine(hardware.accelerator, tscKhz)]
-      : ['-incoming', 'defer'],
+    boot ? ['-kernel', boot.kernel, '-initrd', boot.initramfs, '-append', commandLine] : ['-incoming', 'defer'],
   ].flat()
 }
 
