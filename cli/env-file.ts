@@ -1,7 +1,7 @@
 // Node's own parser is not used, since it drops a line that it cannot read without a word.
-import fs from 'node:fs'
 import { InvalidArgumentError } from 'commander'
 import { messageOf } from '../protocol/errors.ts'
+import { readText } from './text-files.ts'
 
 const MAX_FILE_BYTES = 4 << 20
 const NAME = /[^\S\n]*(?:export[^\S\n]+)?([A-Za-z_][\w.-]*)[^\S\n]*/y
@@ -60,23 +60,9 @@ export function parseEnv(source: string, outer: Partial<Variables>): Variables {
   return Object.fromEntries(variables)
 }
 
-function readText(file: string): string {
-  const status = fs.statSync(file)
-  if (status.size > MAX_FILE_BYTES || status.isCharacterDevice())
-    throw new Error(`it must be a file of at most ${MAX_FILE_BYTES} bytes`)
-  const bytes = fs.readFileSync(file)
-  // PowerShell's redirection writes UTF-16.
-  const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes.toString('hex', 0, 2)] ?? 'utf-8'
-  try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes)
-  } catch (cause) {
-    throw new Error('it is not UTF-8 text; save it as that', { cause })
-  }
-}
-
 export function addEnvFile(file: string, earlier: Variables = {}): Variables {
   try {
-    return { ...earlier, ...parseEnv(readText(file), process.env) }
+    return { ...earlier, ...parseEnv(readText(file, MAX_FILE_BYTES), process.env) }
   } catch (error) {
     throw new InvalidArgumentError(`It cannot be read: ${messageOf(error)}.`)
   }

@@ -7,8 +7,11 @@ import { addExecCommands } from './commands/exec.ts'
 import { addFileCommands } from './commands/files.ts'
 import { addGrantCommands } from './commands/grants.ts'
 import { addManagementCommands } from './commands/management.ts'
+import { addNetworkCommands } from './commands/network.ts'
+import { addPreviewCommands } from './commands/previews.ts'
 import { addProcessCommands } from './commands/processes.ts'
 import { addSandboxCommands } from './commands/sandbox.ts'
+import { addSecretCommands } from './commands/secrets.ts'
 import { addServiceCommands } from './commands/services.ts'
 import { addUpCommand } from './commands/up.ts'
 import { addCopyCommand } from './copy/command.ts'
@@ -39,6 +42,9 @@ addServiceCommands(sandbox)
 addFileCommands(sandbox)
 addCopyCommand(sandbox)
 addGrantCommands(sandbox)
+addNetworkCommands(sandbox)
+addPreviewCommands(sandbox)
+addSecretCommands(program)
 addManagementCommands(program)
 
 function report(error: unknown): void {

@@ -1,6 +1,7 @@
 // Parsers for what people type as the values of flags.
-import net from 'node:net'
 import { InvalidArgumentError } from 'commander'
+import { isHostName, parseAddress, parseRange } from '../protocol/host-names.ts'
+import type { HostOptions } from '../protocol/host-options.ts'
 
 const MIB_PER_UNIT: Record<string, number> = { '': 1, m: 1, g: 1024, t: 1024 ** 2 }
 
@@ -56,15 +57,26 @@ export function addText(text: string, earlier: string[] = []): string[] {
   return [...earlier, text]
 }
 
+export function addSecret(text: string, earlier: Texts = {}): Texts {
+  const [, variable, name] = /^([^=]+)=(.+)$/.exec(text) ?? []
+  if (!variable || !name) throw new InvalidArgumentError("Give a variable and a secret's name, such as API_KEY=my-key.")
+  return { ...earlier, [variable]: name }
+}
+
 export function addCidr(text: string, earlier: string[] = []): string[] {
-  const [, address = '', bits = '0'] = /^([^/]+)(?:\/(\d{1,3}))?$/.exec(text) ?? []
-  if (!net.isIP(address) || Number(bits) > (net.isIPv4(address) ? 32 : 128))
-    throw new InvalidArgumentError('Give a range, such as 10.0.0.0/8.')
+  if (!parseRange(text)) throw new InvalidArgumentError('Give a range, such as 10.0.0.0/8.')
   return [...earlier, text]
 }
 
-export function addFixedAnswer(text: string, earlier: string[] = []): string[] {
-  if (!net.isIP(/^[^=]+=(.+)$/.exec(text)?.[1] ?? ''))
-    throw new InvalidArgumentError('Give NAME=ADDRESS, such as db.test=10.0.0.5.')
-  return [...earlier, text]
+export function parseDomain(text: string): string {
+  if (!isHostName(text.toLowerCase())) throw new InvalidArgumentError('Give a domain, such as previews.example.com.')
+  return text.toLowerCase()
+}
+
+type FixedAnswers = HostOptions['resolve']
+
+export function addFixedAnswer(text: string, earlier: FixedAnswers = []): FixedAnswers {
+  const [, name = '', address = ''] = /^([^=]+)=(.+)$/.exec(text) ?? []
+  if (!parseAddress(address)) throw new InvalidArgumentError('Give NAME=ADDRESS, such as db.test=10.0.0.5.')
+  return [...earlier, { name, address }]
 }

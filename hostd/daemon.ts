@@ -10,6 +10,9 @@ import { LeaseKeeper } from './control/lease.ts'
 import { Outbox } from './control/outbox.ts'
 import { WorkerClient } from './control/worker-client.ts'
 import { removeScratch } from './durable-files.ts'
+import { Dialer } from './egress/dialer.ts'
+import { Leaves } from './egress/leaves.ts'
+import { Loans } from './egress/loans.ts'
 import type { Log } from './log.ts'
 import { type HostLimits, Reservations } from './machines/capacity.ts'
 import type { HostContext } from './machines/context.ts'
@@ -70,6 +73,7 @@ async function assemble(
     parking: new Parking(hypervisor, options.parkedVmms, log),
     bases: new Bases(basesFolder, bootFiles, hypervisor, options.baseBudgetMiB * MIB, log),
     frozen: new FrozenCache(() => Math.min(options.frozenBudgetMiB ?? memoryMiB / 2, spareMiB()) * MIB),
+    outside: { dialer: new Dialer(options, process.env.CATNAP_EGRESS_PROXY), loans: new Loans(), leaves: new Leaves() },
     fence: 'is starting',
   }
 }
@@ -101,7 +105,9 @@ export async function startDaemon(options: HostOptions, log: Log): Promise<Daemo
 
   const worker = new WorkerClient(options.workerUrl)
   const identity = await loadOrJoin(folder, worker, process.env.CATNAP_JOIN_TOKEN)
-  const { server, port } = await serve(createApp(fleet, identity, log).fetch, options)
+  const { loans } = host.outside
+  loans.connect((...request) => worker.post(identity, ...request))
+  const { server, port } = await serve(createApp(fleet, loans, identity, log).fetch, options)
   const url = options.url ?? `http://${net.isIPv6(options.listen) ? `[${options.listen}]` : options.listen}:${port}`
   const { accelerator } = survey.hypervisor.hardware
   const outbox = new Outbox(records, worker, identity, log)

@@ -29,6 +29,13 @@ export const Flag = z.stringbool().default(false)
 
 export const Time = z.iso.datetime().meta({ example: '2026-01-31T09:30:00.000Z' })
 
+/** A time that a user gives, in any zone. */
+export const FutureTime = z.iso
+  .datetime({ offset: true, error: 'must be a time such as 2026-01-31T09:30:00Z', abort: true })
+  .refine((time) => Date.parse(time) > Date.now(), 'must be in the future')
+
+export const Port = integer(LIMITS.port)
+
 export const Name = z
   .string()
   .regex(NAME_FORM, 'must be 1 to 63 lower-case letters, digits and hyphens, and not start with a hyphen')

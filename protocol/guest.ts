@@ -77,6 +77,7 @@ export type GuestRequest =
   | GuestDownload
   | GuestUpload
   | { op: 'ping' | 'sync' | 'work' }
+  | { op: 'dial'; port: number }
   | { op: 'output'; id: string; offset: number; tailBytes?: number; follow: boolean }
   | { op: 'watch'; target: GuestTarget; recursive: boolean; exclude: string[]; id: string; offset: number }
 
@@ -85,6 +86,8 @@ export interface GuestIdentity {
   machineId: string
   /** Base64. */
   entropy: string
+  /** A certificate to trust, as PEM. */
+  authority: string
 }
 
 /** Handled in order with the calls, and never answered. */

@@ -3,6 +3,7 @@ import { z } from 'zod'
 import type { GuestCall, GuestDownload, GuestUpload } from './guest.ts'
 import { Capacity } from './hosts.ts'
 import { idPattern } from './ids.ts'
+import { Network, OPEN_NETWORK } from './network.ts'
 import { Accelerator, Condition, Size } from './sandboxes.ts'
 import { Usage } from './usage.ts'
 
@@ -16,6 +17,13 @@ export const MachineSettings = z.object({
   awakeUntilMs: z.number().default(0),
   onHostLoss: z.enum(['rollback', 'fail']),
   onIncompatible: z.enum(['fail', 'boot']),
+  /** The one strict part: a host must refuse a policy that it could only half enforce. */
+  network: Network.default(OPEN_NETWORK),
+  /** Rises whenever the policy is put, also with no change. */
+  networkVersion: z.int().default(0),
+  /** The secrets whose placeholders the guest was given. */
+  secrets: z.array(z.string()).default([]),
+  previewIds: z.array(z.string()).default([]),
 })
 export type MachineSettings = z.infer<typeof MachineSettings>
 
@@ -23,11 +31,19 @@ export const CreateMachine = z.object({
   projectId: z.string().regex(idPattern('project')),
   size: Size,
   settings: MachineSettings,
+  /** The certificate of the project's authority, which the guest is to trust. */
+  authority: z.string().default(''),
 })
 export type CreateMachine = z.infer<typeof CreateMachine>
 
-/** `seq` numbers a sandbox's changes on its host. */
-export const MachineStatus = z.object({ seq: z.int(), atMs: z.number(), condition: Condition, usage: Usage })
+/** `seq` numbers a sandbox's changes on its host. `traceId` is that of the last trace event that waits there. */
+export const MachineStatus = z.object({
+  seq: z.int(),
+  atMs: z.number(),
+  condition: Condition,
+  usage: Usage,
+  traceId: z.number().default(0),
+})
 export type MachineStatus = z.infer<typeof MachineStatus>
 
 export const MachineStandby = z.object({ tier: z.enum(['frozen', 'disk']) })

@@ -1,4 +1,5 @@
 import { z } from 'zod'
+import { Cidr, HostPattern, parseAddress } from './host-names.ts'
 
 const Amount = z.number().int().nonnegative()
 const Ratio = z.number().positive()
@@ -33,6 +34,16 @@ export const HostOptions = z.strictObject({
   parkedVmms: Amount.max(1000).default(8),
   ioMiBPerSecond: Amount.min(1).default(1024),
   ioOperationsPerSecond: Amount.min(1).default(50_000),
+  /** Ranges that are closed to guests unless they are listed here. */
+  allowEgress: z.array(Cidr).default([]),
+  /** Fixed answers for the resolver. A name may have several, and may be a wildcard. */
+  resolve: z
+    .array(z.object({ name: HostPattern, address: z.string().refine(parseAddress, 'must be an IP address') }))
+    .default([]),
+  /** Each an address, with or without a port. By default those of /etc/resolv.conf. */
+  dnsServers: z.array(z.string()).default([]),
+  /** Whether the proxy of CATNAP_EGRESS_PROXY is given names, and not the addresses that hostd found. */
+  egressProxyResolves: z.boolean().default(false),
 })
 export type HostOptions = z.infer<typeof HostOptions>
 export type HostOptionsInput = z.input<typeof HostOptions>

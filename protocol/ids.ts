@@ -17,6 +17,8 @@ const PREFIXES = {
   process: 'pr',
   upload: 'up',
   lease: 'ls',
+  preview: 'pv',
+  approval: 'ap',
   client: 'cn',
   call: 'cl',
   request: 'rq',

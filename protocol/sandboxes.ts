@@ -1,6 +1,8 @@
 import { z } from 'zod'
 import { Env, EnvName, EnvValue, integer, LabelKey, Labels, LabelValue, Name, PageQuery, Time } from './fields.ts'
 import { LIMITS } from './limits.ts'
+import { Network, OPEN_NETWORK } from './network.ts'
+import { SecretVariables } from './secrets.ts'
 import { NamedService, Services } from './services.ts'
 
 const DAY_SECONDS = 86_400
@@ -12,15 +14,11 @@ export const Size = z.object({
 })
 export type Size = z.infer<typeof Size>
 
-const Network = z.strictObject({
-  default: z.enum(['allow', 'deny']).default('allow'),
-  rules: z.array(z.unknown()).max(0, 'are not supported yet: a sandbox has no outbound network').default([]),
-})
-
 /** The settings that can be changed later. */
 export const Adjustable = z.strictObject({
   name: Name.nullable().default(null),
   env: Env.default({}),
+  secrets: SecretVariables.default({}),
   labels: Labels.default({}),
   services: Services.default([]),
   sudo: z.boolean().default(true),
@@ -42,23 +40,25 @@ export const CreateSandbox = Adjustable.extend({
   memoryMiB: Size.shape.memoryMiB.default(1024),
   diskMiB: Size.shape.diskMiB.default(10_240),
   ephemeral: z.boolean().default(false),
-  network: Network.default({ default: 'allow', rules: [] }),
+  network: Network.default(OPEN_NETWORK),
 }).meta({ id: 'CreateSandbox' })
 export type CreateSandbox = z.infer<typeof CreateSandbox>
 export type CreateSandboxInput = z.input<typeof CreateSandbox>
 
 export const CreateQuery = z.strictObject({ existing: z.literal('reuse').optional() })
 
-const fixed = z
-  .undefined({ error: 'is fixed when a sandbox is created' })
-  .optional()
-  .meta({ type: 'null', readOnly: true })
+function refused(error: string): z.ZodOptional<z.ZodUndefined> {
+  return z.undefined({ error }).optional().meta({ type: 'null', readOnly: true })
+}
+
+const fixed = refused('is fixed when a sandbox is created')
 
 /** A JSON merge patch: null removes a variable or label, and puts any other setting back to its default. */
 export const PatchSandbox = z
   .strictObject({
     name: Name.nullish(),
     env: z.record(EnvName, EnvValue.nullable()).nullish(),
+    secrets: z.record(EnvName, Name.nullable()).nullish(),
     labels: z.record(LabelKey, LabelValue.nullable()).nullish(),
     services: Services.nullish(),
     sudo: z.boolean().nullish(),
@@ -72,7 +72,7 @@ export const PatchSandbox = z
     memoryMiB: fixed,
     diskMiB: fixed,
     ephemeral: fixed,
-    network: fixed,
+    network: refused('is replaced as a whole, by PUT …/network'),
   })
   .meta({ id: 'PatchSandbox' })
 export type PatchSandbox = z.infer<typeof PatchSandbox>
@@ -105,11 +105,12 @@ export const Sandbox = z
     region: z.string(),
     ...Size.shape,
     env: z.array(z.string()).meta({ description: 'The names alone.' }),
+    secrets: z.record(z.string(), z.string()),
     labels: z.record(z.string(), z.string()),
     services: z.array(NamedService),
     sudo: z.boolean(),
     ephemeral: z.boolean(),
-    network: z.object({ default: z.enum(['allow', 'deny']), rules: z.array(z.unknown()) }),
+    network: Network,
     idleSeconds: z.int(),
     maxRunSeconds: z.number().nullable(),
     onHostLoss: Adjustable.shape.onHostLoss.unwrap(),

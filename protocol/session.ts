@@ -5,6 +5,7 @@ import { Cursor, Patterns, type WatchLine } from './files.ts'
 import { idPattern } from './ids.ts'
 import { LIMITS } from './limits.ts'
 import type { ErrorLine } from './lines.ts'
+import type { Approval } from './network.ts'
 import type { OutputStart } from './output.ts'
 import {
   Generation,
@@ -134,6 +135,7 @@ export type ServerMessage =
   | ({ type: 'hello'; clientId: string; access: SessionAccess; expiresAt: string } & SessionState)
   | ({ type: 'state' } & SessionState)
   | { type: 'presence'; clients: Participant[] }
+  | { type: 'approvals'; approvals: Approval[] }
   | { type: 'mark'; mark: string }
   | { type: 'closing'; code: number; reason: string }
   | ({ id: number | null } & Answer)

@@ -1,6 +1,7 @@
 import type { UsageReport } from '../protocol/usage.ts'
 import { findCredentials } from './configuration.ts'
 import { Hosts, Keys, Projects } from './management.ts'
+import { Recordings, Secrets } from './named.ts'
 import { Sandboxes } from './sandboxes.ts'
 import type { SocketClass } from './session/socket.ts'
 import { type CallOptions, Transport } from './transport.ts'
@@ -21,6 +22,8 @@ export interface CatnapOptions {
 export class Catnap {
   readonly url: string
   readonly sandboxes: Sandboxes
+  readonly secrets: Secrets
+  readonly recordings: Recordings
   readonly keys: Keys
   readonly projects: Projects
   readonly hosts: Hosts
@@ -34,6 +37,8 @@ export class Catnap {
     this.url = url
     this.#transport = new Transport({ ...shared, key: apiKey, keyVariable: 'CATNAP_API_KEY' })
     this.sandboxes = new Sandboxes(this.#transport)
+    this.secrets = new Secrets(this.#transport)
+    this.recordings = new Recordings(this.#transport)
     this.keys = new Keys(this.#transport)
     this.projects = new Projects(asOperator)
     this.hosts = new Hosts(asOperator)

@@ -3,6 +3,9 @@ export { CatnapError, hasCode } from './errors.ts'
 export type { FileEvent, FileOptions, Files, GlobOptions, Mode, SearchOptions, Watch } from './files.ts'
 export type { Leases } from './leases.ts'
 export type { Hosts, Keys, Projects } from './management.ts'
+export type { Recordings, Secrets } from './named.ts'
+export type { AnswerOptions, SandboxNetwork } from './network.ts'
+export type { Previews } from './previews.ts'
 export type { OutputEvent, OutputOptions, Process, Processes, StartOptions, TextEvent } from './processes.ts'
 export type { ExecOptions, JoinOptions, Sandbox } from './sandbox.ts'
 export type { ListOptions, Sandboxes } from './sandboxes.ts'
@@ -18,8 +21,16 @@ export type { Key, NewKey, NewProject, Project, Role } from '../protocol/account
 export type { ErrorCode } from '../protocol/errors.ts'
 export type { ExecResult, Exit } from '../protocol/exec.ts'
 export type { DirEntry, FileStatus, Found, Match } from '../protocol/files.ts'
+export type { Har, Recording } from '../protocol/har.ts'
 export type { Host, NewHost } from '../protocol/hosts.ts'
 export type { AwakeLease as Lease } from '../protocol/leases.ts'
+export type {
+  AnsweredApproval,
+  Approval,
+  NetworkInput as NetworkPolicy,
+  Rule as NetworkRule,
+} from '../protocol/network.ts'
+export type { CreatePreviewInput as PreviewSettings, NewPreview, Preview } from '../protocol/previews.ts'
 export type { Process as ProcessInfo, ProcessStatus, Window as WindowSize } from '../protocol/processes.ts'
 export type {
   CreateSandboxInput as SandboxSettings,
@@ -28,6 +39,8 @@ export type {
   SandboxState,
   Tier,
 } from '../protocol/sandboxes.ts'
+export type { PutSecretInput as SecretSettings, Secret } from '../protocol/secrets.ts'
 export type { Service, ServiceSettings } from '../protocol/services.ts'
 export type { Participant, SessionState, Token } from '../protocol/session.ts'
+export type { TraceEvent } from '../protocol/trace.ts'
 export type { SandboxUsage, Usage, UsageReport } from '../protocol/usage.ts'

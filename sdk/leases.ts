@@ -16,8 +16,8 @@ export class Leases {
   }
 
   /** Wakes nothing. */
-  async list(options?: CallOptions): Promise<AwakeLease[]> {
-    return (await this.#transport.json<{ items: AwakeLease[] }>({ ...options, method: 'GET', path: this.#path })).items
+  list(options?: CallOptions): Promise<AwakeLease[]> {
+    return this.#transport.all({ ...options, path: this.#path })
   }
 
   async renew(id: string, { seconds, ...options }: CallOptions & { seconds: number }): Promise<AwakeLease> {

@@ -1,10 +1,13 @@
 import type { Exec, ExecResult } from '../protocol/exec.ts'
 import type { PatchSandbox, Sandbox as SandboxInfo, Tier } from '../protocol/sandboxes.ts'
 import type { CreateToken, Token } from '../protocol/session.ts'
+import type { TraceEvent } from '../protocol/trace.ts'
 import type { Usage } from '../protocol/usage.ts'
 import { hasCode } from './errors.ts'
 import { Files } from './files.ts'
 import { Leases } from './leases.ts'
+import { SandboxNetwork } from './network.ts'
+import { Previews } from './previews.ts'
 import { Processes } from './processes.ts'
 import { Services } from './services.ts'
 import { attachTerminal, type TerminalScreen, type ScreenOptions } from './session/screen.ts'
@@ -23,6 +26,8 @@ export class Sandbox implements AsyncDisposable {
   readonly processes: Processes
   readonly services: Services
   readonly leases: Leases
+  readonly network: SandboxNetwork
+  readonly previews: Previews
   /** The sandbox as this handle last saw it. `refresh` reads it again. */
   info: SandboxInfo
   readonly #transport: Transport
@@ -37,6 +42,8 @@ export class Sandbox implements AsyncDisposable {
     this.processes = new Processes(transport, this.#path)
     this.services = new Services(transport, this.#path)
     this.leases = new Leases(transport, this.#path)
+    this.network = new SandboxNetwork(transport, this.#path)
+    this.previews = new Previews(transport, this.#path)
   }
 
   /**
@@ -98,6 +105,11 @@ export class Sandbox implements AsyncDisposable {
 
   usage(options?: CallOptions): Promise<Usage> {
     return this.#transport.json({ ...options, method: 'GET', path: `${this.#path}/usage` })
+  }
+
+  /** The events after the one numbered `after`, oldest first, up to now. It wakes nothing. */
+  trace({ after, ...options }: CallOptions & { after?: number } = {}): AsyncGenerator<TraceEvent> {
+    return this.#transport.items({ ...options, path: `${this.#path}/trace`, query: { after } })
   }
 
   delete(options?: CallOptions): Promise<void> {

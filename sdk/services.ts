@@ -11,8 +11,8 @@ export class Services {
     this.#path = `${sandboxPath}/services`
   }
 
-  async list(options?: CallOptions): Promise<Service[]> {
-    return (await this.#transport.json<{ items: Service[] }>({ ...options, method: 'GET', path: this.#path })).items
+  list(options?: CallOptions): Promise<Service[]> {
+    return this.#transport.all({ ...options, path: this.#path })
   }
 
   async get(name: string, options?: CallOptions): Promise<Service> {

@@ -99,6 +99,12 @@ export class Transport {
     }
   }
 
+  async all<Item>(request: Omit<Request, 'method'>): Promise<Item[]> {
+    const all: Item[] = []
+    for await (const item of this.items<Item>(request)) all.push(item)
+    return all
+  }
+
   async *items<Item>(request: Omit<Request, 'method'>): AsyncGenerator<Item> {
     let cursor: string | undefined
     do {

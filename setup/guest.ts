@@ -8,7 +8,11 @@ import { outputBytes, progress, projectRoot, run } from './shell.ts'
 import { goEnvironment } from './toolchain.ts'
 
 /** In the order of their dependencies. One that the kernel has built in is skipped. */
-const MODULES = ['virtio_mmio', 'virtio_blk', 'virtio_console', 'libcrc32c', 'erofs', 'overlay']
+const MODULES = [
+  ['virtio_mmio', 'virtio_blk', 'virtio_console', 'libcrc32c', 'erofs', 'overlay'],
+  ['dummy', 'nfnetlink', 'nf_defrag_ipv4', 'nf_defrag_ipv6', 'nf_conntrack', 'nf_nat'],
+  ['nf_tables', 'nft_chain_nat', 'nft_redir'],
+].flat()
 
 const KERNEL_COMPRESSIONS = [
   { program: 'zstd', magic: Buffer.from('28b52ffd', 'hex') },

@@ -19,11 +19,11 @@ const SYSTEM_PACKAGES = [
   ...(isRoot ? [] : ['fakeroot', 'uidmap']),
 ]
 
-export function installSystemPackages(): void {
+export function installSystemPackages(wanted = SYSTEM_PACKAGES): void {
   if (process.platform !== 'linux' || process.arch !== 'x64' || tryOutput('apt-get', ['--version']) === null) {
     throw new Error('hosting sandboxes needs Debian or Ubuntu on x86-64')
   }
-  const missing = SYSTEM_PACKAGES.filter(
+  const missing = wanted.filter(
     (name) => tryOutput('dpkg-query', ['--show', '--showformat=${db:Status-Status}', name]) !== 'installed',
   )
   if (missing.length === 0) return

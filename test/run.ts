@@ -3,7 +3,7 @@ import { spawnSync } from 'node:child_process'
 import fs from 'node:fs'
 import os from 'node:os'
 import path from 'node:path'
-import { findOrInstallGo, goEnvironment } from '../setup/toolchain.ts'
+import { findOrInstallGo, goEnvironment, installSystemPackages } from '../setup/toolchain.ts'
 
 const root = path.resolve(import.meta.dirname, '..')
 const cache = process.env.CATNAP_CACHE
@@ -14,16 +14,30 @@ const PATH = [
   path.dirname(process.execPath),
   findOrInstallGo(cache),
   process.env.PATH,
+  '/usr/sbin',
 ].join(':')
 const env = { ...process.env, ...goEnvironment(cache), PATH }
 const totals = { passed: 0, failed: 0 }
 
-/** Everything runs in a network namespace of its own, where only loopback exists. */
+// Everything runs in a network namespace of its own, where only loopback exists. It also gets addresses that a guest
+// can dial, from the ranges for documentation.
+const isRoot = process.getuid() === 0
+const ADDRESSES = ['203.0.113.7/32', '203.0.113.8/32', '2001:db8::7/128']
+const PREPARE = ['ip link set lo up', ...ADDRESSES.map((address) => `ip address add ${address} dev lo`)]
+const IN_NAMESPACE = [
+  ...(isRoot ? [] : ['--map-current-user', '--keep-caps']),
+  '--net',
+  'sh',
+  '-ec',
+  [...PREPARE, `exec ${isRoot ? '' : 'setpriv --inh-caps=-all --ambient-caps=-all'} "$@"`].join('; '),
+  'sh',
+]
+
 function run(command, { cwd = '.', capture = false } = {}) {
   console.log(`\n$ ${command.join(' ')}`)
   const stdio = ['ignore', capture ? 'pipe' : 'inherit', 'inherit']
   const options = { cwd: path.join(root, cwd), env, stdio, encoding: 'utf8', maxBuffer: 1 << 28 }
-  const { status, stdout, error } = spawnSync('bwrap', ['--unshare-net', '--dev-bind', '/', '/', ...command], options)
+  const { status, stdout, error } = spawnSync('unshare', [...IN_NAMESPACE, ...command], options)
   if (error) console.error(error.message)
   return { ok: status === 0, stdout: stdout ?? '' }
 }
@@ -67,6 +81,7 @@ function testTypeScript(projects, tags) {
   count(ok, numPassedTests, numFailedTests)
 }
 
+installSystemPackages(['iproute2', 'git', ...(isLong && !process.env.CATNAP_CHROMIUM ? ['chromium'] : [])])
 if (!isLong && filters.length === 0) {
   count(run(['oxlint', '--type-aware', '--deny-warnings']).ok)
   count(run(['prettier', '--check', '--log-level=warn', '.']).ok)

@@ -12,9 +12,13 @@ import { toApiError } from './http/outcome.ts'
 import type { App } from './http/route.ts'
 import { addKeyRoutes } from './keys/routes.ts'
 import { addLeaseRoutes } from './leases/routes.ts'
+import { addNetworkRoutes } from './network/routes.ts'
+import { addPreviewRoutes } from './previews/routes.ts'
 import { addProcessRoutes } from './processes/routes.ts'
 import { addProjectRoutes } from './projects/routes.ts'
+import { addRecordingRoutes } from './recordings/routes.ts'
 import { addSandboxRoutes } from './sandboxes/routes.ts'
+import { addSecretRoutes } from './secrets/routes.ts'
 import { addServiceRoutes } from './services/routes.ts'
 import { addSessionRoutes } from './sessions/routes.ts'
 import { addUsageRoutes } from './usage/routes.ts'
@@ -27,6 +31,10 @@ const CAPABILITIES = [
   addFileRoutes,
   addSessionRoutes,
   addLeaseRoutes,
+  addNetworkRoutes,
+  addSecretRoutes,
+  addRecordingRoutes,
+  addPreviewRoutes,
   addUsageRoutes,
   addCallRoutes,
   addKeyRoutes,

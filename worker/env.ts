@@ -5,6 +5,7 @@ import type { SandboxObject } from './sandboxes/sandbox-object.ts'
 /** The bindings of wrangler.toml. */
 export interface Env {
   DATABASE: D1Database
+  BLOBS: R2Bucket
   SANDBOXES: DurableObjectNamespace<SandboxObject>
   PROJECTS: DurableObjectNamespace<ProjectObject>
   PLACEMENTS: DurableObjectNamespace<PlacementObject>
@@ -12,4 +13,5 @@ export interface Env {
   MASTER_KEY: string
   OPERATOR_KEY: string
   LEASE_SECONDS: string
+  PREVIEW_DOMAIN: string
 }

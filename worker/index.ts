@@ -1,7 +1,18 @@
 import { createApp } from './app.ts'
+import type { Env } from './env.ts'
+import { previewAddressOf } from './previews/address.ts'
+import { servePreview } from './previews/serve.ts'
 
 export { PlacementObject } from './hosts/placement-object.ts'
 export { ProjectObject } from './projects/project-object.ts'
 export { SandboxObject } from './sandboxes/sandbox-object.ts'
 
-export default createApp()
+const api = createApp()
+
+export default {
+  // No route of the API exists on a preview's origin.
+  fetch(request, env, context) {
+    const address = previewAddressOf(env, request.url)
+    return address ? servePreview(env, address, request) : api.fetch(request, env, context)
+  },
+} satisfies ExportedHandler<Env>

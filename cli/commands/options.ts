@@ -2,7 +2,8 @@
 import { type Command, Option } from 'commander'
 import { Catnap, type Sandbox, type SandboxInfo, type SandboxSettings } from '../../sdk/index.ts'
 import { addEnvFile } from '../env-file.ts'
-import { addLabel, addVariable, parseBoolean, parseMiB, parseNumber } from '../values.ts'
+import { addLabel, addSecret, addVariable, parseBoolean, parseMiB, parseNumber } from '../values.ts'
+import { policyOf, type PolicyOptions, withPolicyOptions } from './policy-options.ts'
 
 export type Texts = Record<string, string>
 
@@ -14,13 +15,14 @@ export interface EnvOptions {
 export interface SettingOptions extends EnvOptions {
   name?: string
   label?: Texts
+  secret?: Texts
   idleSeconds?: number
   sudo?: boolean
   onHostLoss?: SandboxInfo['onHostLoss']
   onIncompatible?: SandboxInfo['onIncompatible']
 }
 
-export interface CreateOptions extends SettingOptions {
+export interface CreateOptions extends SettingOptions, PolicyOptions {
   cpus?: number
   memory?: number
   disk?: number
@@ -52,6 +54,7 @@ export function withSettings(target: Command): Command {
   return withEnv(target)
     .option('--name <name>', 'a name to use in place of the id')
     .option('-l, --label <key=value>', 'a label; repeatable', addLabel)
+    .option('--secret <NAME=secret>', "a variable that holds a secret's placeholder; repeatable", addSecret)
     .option('--idle-seconds <n>', 'idle time before standby', parseNumber)
     .option('--sudo <true|false>', 'whether commands may use sudo', parseBoolean)
     .addOption(new Option('--on-host-loss <action>', 'when its host restarts under it').choices(['rollback', 'fail']))
@@ -60,13 +63,13 @@ export function withSettings(target: Command): Command {
 
 export function adjustableOf(
   options: SettingOptions,
-): Pick<SandboxSettings, Exclude<keyof SettingOptions, 'label' | 'envFile'> | 'labels'> {
-  const { name, label: labels, idleSeconds, sudo, onHostLoss, onIncompatible } = options
-  return { name, labels, idleSeconds, sudo, onHostLoss, onIncompatible, env: envOf(options) }
+): Pick<SandboxSettings, Exclude<keyof SettingOptions, 'label' | 'secret' | 'envFile'> | 'labels' | 'secrets'> {
+  const { name, label: labels, secret: secrets, idleSeconds, sudo, onHostLoss, onIncompatible } = options
+  return { name, labels, secrets, idleSeconds, sudo, onHostLoss, onIncompatible, env: envOf(options) }
 }
 
 export function withCreateSettings(target: Command): Command {
-  return withSettings(target)
+  return withPolicyOptions(withSettings(target))
     .option('--cpus <n>', 'vCPUs, 1 to 64', parseNumber)
     .option('--memory <size>', 'memory, 256mb to 128g', parseMiB)
     .option('--disk <size>', 'disk, 1g to 128g', parseMiB)
@@ -76,7 +79,7 @@ export function withCreateSettings(target: Command): Command {
 
 export function settingsOf(options: CreateOptions): SandboxSettings {
   const { cpus: vcpus, memory: memoryMiB, disk: diskMiB, region, ephemeralFs: ephemeral } = options
-  return { ...adjustableOf(options), vcpus, memoryMiB, diskMiB, region, ephemeral }
+  return { ...adjustableOf(options), vcpus, memoryMiB, diskMiB, region, ephemeral, network: policyOf(options) }
 }
 
 export function withRunOptions(target: Command): Command {

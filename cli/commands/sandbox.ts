@@ -17,6 +17,7 @@ import {
 
 interface UpdateOptions extends SettingOptions, JsonOption {
   unsetEnv?: string[]
+  unsetSecret?: string[]
   unsetLabel?: string[]
 }
 
@@ -32,10 +33,11 @@ async function create(options: CreateOptions & JsonOption & { reuse?: boolean; c
 
 async function update(reference: string, options: UpdateOptions): Promise<void> {
   const removing = (names: string[] = []): Record<string, null> => Object.fromEntries(names.map((name) => [name, null]))
-  const { env, labels, ...rest } = adjustableOf(options)
+  const { env, labels, secrets, ...rest } = adjustableOf(options)
   const patch = {
     ...rest,
     env: { ...removing(options.unsetEnv), ...env },
+    secrets: { ...removing(options.unsetSecret), ...secrets },
     labels: { ...removing(options.unsetLabel), ...labels },
   }
   print(options, await (await findSandbox(reference)).update(patch))
@@ -89,6 +91,7 @@ export function addSandboxCommands(parent: Command): void {
 
   withSettings(command(parent, 'update <sandbox>', "change a sandbox's settings"))
     .option('--unset-env <NAME>', 'remove a variable; repeatable', addText)
+    .option('--unset-secret <NAME>', "remove a secret's variable; repeatable", addText)
     .option('--unset-label <key>', 'remove a label; repeatable', addText)
     .action(update)
 

@@ -4,12 +4,14 @@ import { LocalPlatform, type PlatformOptions } from '../local/platform.ts'
 import { stopSignal } from '../local/signals.ts'
 import { command, type JsonOption } from '../output.ts'
 import { defaultHome } from '../paths.ts'
-import { addCidr, addFixedAnswer, parseMiB, parseNumber, wholeNumber } from '../values.ts'
+import { addCidr, addFixedAnswer, addText, parseDomain, parseMiB, parseNumber, wholeNumber } from '../values.ts'
 
 interface UpOptions extends JsonOption, Omit<PlatformOptions, 'host' | 'onNotice'> {
   accelerator: 'auto' | 'kvm' | 'tcg'
   allowEgress?: string[]
-  resolve?: string[]
+  resolve?: PlatformOptions['host']['resolve']
+  dns?: string[]
+  egressProxyResolves?: boolean
   hostMemory?: number
   memoryOvercommit?: number
   cpuOvercommit?: number
@@ -27,8 +29,7 @@ function notice(message: string): void {
 
 async function up(options: UpOptions): Promise<void> {
   const { accelerator, hostMemory, frozenBudget, memoryOvercommit, cpuOvercommit, diskOvercommit } = options
-  if (options.allowEgress || options.resolve)
-    notice('--allow-egress and --resolve have no effect yet: sandboxes have no outbound network')
+  const { allowEgress, resolve, dns: dnsServers, egressProxyResolves } = options
   const stopped = stopSignal()
   const home = path.resolve(options.home)
   const host = {
@@ -38,6 +39,10 @@ async function up(options: UpOptions): Promise<void> {
     memoryOvercommit,
     cpuOvercommit,
     diskOvercommit,
+    allowEgress,
+    resolve,
+    dnsServers,
+    egressProxyResolves,
   }
   await using platform = new LocalPlatform({ ...options, home, host, onNotice: notice })
 
@@ -75,6 +80,12 @@ export function addUpCommand(program: Command): void {
     .addOption(acceleratorOption())
     .option('--allow-egress <cidr>', 'open a private range to guests; repeatable', addCidr)
     .option('--resolve <name=address>', "a fixed answer for hostd's resolver; repeatable", addFixedAnswer)
+    .option('--dns <address>', "a DNS server for hostd's resolver; repeatable (default: the system's)", addText)
+    .addOption(
+      new Option('--egress-proxy <url>', "an HTTP proxy for all of the guests' connections").env('CATNAP_EGRESS_PROXY'),
+    )
+    .option('--egress-proxy-resolves', 'give that proxy names, and leave it to refuse private addresses')
+    .option('--preview-domain <domain>', 'previews are PORT-ID.DOMAIN (default: localhost)', parseDomain)
     .option(
       '--host-memory <size>',
       "each host's memory for sandboxes (default: its share of 90% of the machine's)",

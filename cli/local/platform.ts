@@ -17,6 +17,8 @@ export interface PlatformOptions {
   hosts: number
   restart: boolean
   leaseSeconds?: number
+  egressProxy?: string
+  previewDomain?: string
   host: Partial<HostOptionsInput>
   onNotice: (message: string) => void
 }
@@ -62,9 +64,13 @@ export class LocalPlatform implements AsyncDisposable {
   }
 
   #workerSettings(): WorkerSettings {
-    const { listen, leaseSeconds } = this.#options
+    const { listen, leaseSeconds, previewDomain } = this.#options
     const secrets = { MASTER_KEY: this.#home.masterKey, OPERATOR_KEY: this.#home.keys.operatorKey }
-    const variables = { ...secrets, ...(leaseSeconds && { LEASE_SECONDS: String(leaseSeconds) }) }
+    const variables = {
+      ...secrets,
+      ...(leaseSeconds && { LEASE_SECONDS: String(leaseSeconds) }),
+      ...(previewDomain && { PREVIEW_DOMAIN: previewDomain }),
+    }
     return { folder: this.#home.pathOf('worker'), listen, port: this.#port, variables }
   }
 
@@ -97,7 +103,7 @@ export class LocalPlatform implements AsyncDisposable {
   }
 
   #addHost(name: string): Service {
-    const { hosts, host, restart, onNotice } = this.#options
+    const { hosts, host, restart, onNotice, egressProxy = '' } = this.#options
     const folder = this.#home.pathOf('hosts', name)
     const share = hosts > 1 ? Math.floor((os.totalmem() * 0.9) / hosts / 2 ** 20) : undefined
     const given = {
@@ -112,7 +118,10 @@ export class LocalPlatform implements AsyncDisposable {
     const service = new Service({
       name,
       logFile: this.#home.pathOf('logs', `${name}.log`),
-      launch: async () => ({ args, env: { CATNAP_JOIN_TOKEN: await this.#joinToken(name) } }),
+      launch: async () => ({
+        args,
+        env: { CATNAP_JOIN_TOKEN: await this.#joinToken(name), CATNAP_EGRESS_PROXY: egressProxy },
+      }),
       shouldRestart: () => restart,
       onNotice,
     })

@@ -23,6 +23,7 @@ const WranglerConfig = z.object({
   compatibility_flags: z.array(z.string()),
   vars: z.record(z.string(), z.string()),
   d1_databases: z.array(z.object({ binding: z.string(), database_name: z.string(), migrations_dir: z.string() })),
+  r2_buckets: z.array(z.object({ binding: z.string(), bucket_name: z.string() })),
   durable_objects: z.object({ bindings: z.array(z.object({ name: z.string(), class_name: z.string() })) }),
 })
 
@@ -66,6 +67,7 @@ function startRuntime(
       d1Databases: Object.fromEntries(
         config.d1_databases.map(({ binding, database_name }) => [binding, database_name]),
       ),
+      r2Buckets: Object.fromEntries(config.r2_buckets.map(({ binding, bucket_name }) => [binding, bucket_name])),
       durableObjects: Object.fromEntries(objects),
     }),
   )

@@ -9,6 +9,7 @@ import (
 	"catnap/guest/channel"
 	"catnap/guest/fault"
 	"catnap/guest/files"
+	"catnap/guest/network"
 	"catnap/guest/process"
 	"catnap/guest/services"
 )
@@ -45,6 +46,8 @@ type request struct {
 	Exclude   []string     `json:"exclude"`
 	Tar       bool         `json:"tar"`
 	Size      int64        `json:"size"`
+
+	Port uint16 `json:"port"`
 }
 
 type reply struct {
@@ -60,6 +63,18 @@ type handler func(a *agent, c *call, r request) (any, error)
 var handlers = map[string]handler{
 	"ping": func(*agent, *call, request) (any, error) { return nothing, nil },
 	"sync": func(a *agent, _ *call, _ request) (any, error) { return nothing, a.system.SyncDisk() },
+	"dial": dial,
+}
+
+// dial makes the rest of the stream a connection to a port of this guest.
+func dial(_ *agent, c *call, r request) (any, error) {
+	connection, err := network.Dial(r.Port)
+	if err != nil {
+		return nil, err
+	}
+	_, _ = c.Write(c.head(reply{Result: nothing})) // Splice meets the same reset
+	c.Splice(connection)
+	return nil, nil
 }
 
 // call is a stream that carries, each way, a JSON head after its length and then a body.

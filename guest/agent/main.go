@@ -3,6 +3,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"log"
 	"os"
 	"os/signal"
@@ -13,6 +14,7 @@ import (
 	"catnap/guest/boot"
 	"catnap/guest/channel"
 	"catnap/guest/files"
+	"catnap/guest/network"
 	"catnap/guest/output"
 	"catnap/guest/process"
 	"catnap/guest/services"
@@ -54,8 +56,14 @@ func main() {
 	processes := process.NewTable(runner.Launch, max(output.KeptBytes+16<<20, system.DiskBytes()/10))
 	a := &agent{system: system, runner: runner, processes: processes,
 		services: services.NewSupervisor(processes), uploads: files.NewUploads(), watches: watch.NewWatches()}
+	link := channel.NewLink(system.Port, a.serve, a.control)
+	if err := network.Start(link); err != nil {
+		log.Fatal(err)
+	}
+	// A disk that is full, or whose /etc the user has rearranged, must still boot.
+	report(errors.Join(network.NameResolver(), boot.PrepareTrust()))
 	failed := make(chan error)
-	go func() { failed <- channel.NewLink(system.Port, a.serve, a.control).Serve() }()
+	go func() { failed <- link.Serve() }()
 	log.Fatal(<-failed)
 }
 

@@ -12,6 +12,8 @@ type Identity struct {
 	Hostname  string `json:"hostname"`
 	MachineID string `json:"machineId"`
 	Entropy   []byte `json:"entropy"`
+	// Authority is the certificate, as PEM, that signs for the connections that hostd opens.
+	Authority string `json:"authority"`
 }
 
 func SetClock(unixMs int64) error {
@@ -20,7 +22,7 @@ func SetClock(unixMs int64) error {
 }
 
 func (i Identity) Assume() error {
-	return errors.Join(reseed(i.Entropy), syscall.Sethostname([]byte(i.Hostname)), i.writeFiles())
+	return errors.Join(reseed(i.Entropy), syscall.Sethostname([]byte(i.Hostname)), i.writeFiles(), trust(i.Authority))
 }
 
 // writeFiles leaves a disk that already has this identity alone, as its user may have edited the files.

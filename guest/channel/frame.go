@@ -22,6 +22,7 @@ const (
 	kindReset   = 3
 	kindControl = 4
 	kindAck     = 5
+	kindShut    = 6
 
 	flagOpen = 1
 	flagEnd  = 2
@@ -128,7 +129,7 @@ func (d *decoder) readFrame(input []byte) (used int) {
 		return 0
 	}
 	length := int(binary.LittleEndian.Uint16(input[2:]))
-	if input[0] < kindData || input[0] > kindAck || length > MaxPayloadBytes {
+	if input[0] < kindData || input[0] > kindShut || length > MaxPayloadBytes {
 		d.aligned = false
 		return 1
 	}

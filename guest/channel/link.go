@@ -21,6 +21,7 @@ type Link struct {
 	acknowledged   uint32   // the value of received that hostd was last told
 	unacknowledged [][]byte // encoded; the last has the number sent-1
 	streams        map[uint32]*Stream
+	lastOpened     uint32
 }
 
 // NewLink calls onStream in a goroutine of its own for each stream. onControl is called in the order
@@ -43,6 +44,18 @@ func (l *Link) Serve() error {
 			return err
 		}
 	}
+}
+
+// Open begins a stream to hostd with its first bytes, which must fit one frame. The guest's streams have even numbers.
+func (l *Link) Open(first []byte) *Stream {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.lastOpened += 2
+	stream := newStream(l, l.lastOpened)
+	stream.credit -= len(first)
+	l.streams[stream.id] = stream
+	l.send(frame{kind: kindData, flags: flagOpen, stream: stream.id, payload: first})
+	return stream
 }
 
 func (l *Link) attach(hello greeting) {

@@ -12,7 +12,7 @@ const windowBytes = 256 << 10
 
 var ErrReset = errors.New("the stream was reset")
 
-// Stream is one call from hostd. All its fields are guarded by the link's mutex.
+// Stream is one call from hostd, or one connection either way. All its fields are guarded by the link's mutex.
 type Stream struct {
 	link    *Link
 	id      uint32
@@ -22,6 +22,7 @@ type Stream struct {
 	inputEnded bool
 	consumed   int // bytes read and not yet given back as credit
 	credit     int
+	lingers    bool // what arrived before a reset can still be read
 	closed     chan struct{}
 }
 
@@ -47,13 +48,13 @@ func (s *Stream) consume(take func() (count int)) error {
 	for s.isOpen() && s.input.Len() == 0 && !s.inputEnded {
 		s.changed.Wait()
 	}
-	if !s.isOpen() {
+	if !s.isOpen() && !(s.lingers && (s.input.Len() > 0 || s.inputEnded)) {
 		return ErrReset
 	}
 	if s.input.Len() == 0 {
 		return io.EOF
 	}
-	if s.consumed += take(); s.consumed >= windowBytes/2 && !s.inputEnded {
+	if s.consumed += take(); s.consumed >= windowBytes/2 && !s.inputEnded && s.isOpen() {
 		s.link.send(frame{kind: kindCredit, stream: s.id, payload: binary.LittleEndian.AppendUint32(nil, uint32(s.consumed))})
 		s.consumed = 0
 	}

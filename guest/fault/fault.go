@@ -21,6 +21,7 @@ const (
 	BadRange         = "range_not_satisfiable"
 	ResultExpired    = "result_expired"
 	TooLarge         = "too_large"
+	PortClosed       = "port_closed"
 	Busy             = "sandbox_busy"
 	Failed           = "guest_error"
 )

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"catnap/guest/account"
+	"catnap/guest/boot"
 	"catnap/guest/fault"
 )
 
@@ -69,6 +70,7 @@ func (c Command) prepare() (l launch, err error) {
 	if c.Pty != nil {
 		env["TERM"], env["SHELL"] = "xterm-256color", findShell()
 	}
+	maps.Copy(env, boot.TrustVariables)
 	maps.Copy(env, c.Env)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		l.env = append(l.env, name+"="+env[name])

@@ -1,7 +1,5 @@
-import type { HttpBindings } from '@hono/node-server'
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response'
 import { type Context, Hono } from 'hono'
-import type { z } from 'zod'
 import { ApiError } from '../../protocol/errors.ts'
 import {
   CreateMachine,
@@ -18,30 +16,25 @@ import { LIMITS } from '../../protocol/limits.ts'
 import { parseInput, parseJson, readLimited } from '../../protocol/parse.ts'
 import { verify } from '../../protocol/signing.ts'
 import type { HostIdentity } from '../control/worker-client.ts'
+import type { Loans } from '../egress/loans.ts'
 import type { Log } from '../log.ts'
 import type { Fleet } from '../machines/fleet.ts'
 import type { Machine } from '../machines/machine.ts'
+import { traced } from '../trace/call-events.ts'
 import { relayCall } from './calls.ts'
+import { addNetworkRoutes } from './network-routes.ts'
 import { sendOutput } from './output.ts'
 import { ReplayGuard } from './replay-guard.ts'
 import { failureReply, slowReply } from './replies.ts'
+import { bodyOf, type HostEnv } from './requests.ts'
 import { download, upload } from './transfers.ts'
 import { sendChanges } from './watch.ts'
-
-interface HostEnv {
-  Bindings: HttpBindings
-  Variables: { epoch: number; body: Uint8Array }
-}
 
 /** A user's body, with room for the sandbox's variables beside it. */
 const MAX_BODY_BYTES = 2 * LIMITS.jsonBodyBytes
 
-function bodyOf<Schema extends z.ZodType>(c: Context<HostEnv>, schema: Schema): z.infer<Schema> {
-  return parseInput(schema, parseJson(c.var.body))
-}
-
 /** The routes that the Worker calls. Each request is signed, and names the sandbox's epoch. */
-export function createApp(fleet: Fleet, { hostId, key }: HostIdentity, log: Log): Hono<HostEnv> {
+export function createApp(fleet: Fleet, loans: Loans, { hostId, key }: HostIdentity, log: Log): Hono<HostEnv> {
   const app = new Hono<HostEnv>()
   const replays = new ReplayGuard(Date.now())
   const idOf = (c: Context<HostEnv>): string => parseInput(SandboxId, c.req.param('id'))
@@ -49,9 +42,9 @@ export function createApp(fleet: Fleet, { hostId, key }: HostIdentity, log: Log)
 
   app.use(async (c, next) => {
     const { incoming } = c.env
-    const isStreamed = c.req.method === 'PUT' && c.req.path.endsWith('/upload')
+    const isStreamed = /\/(upload|preview)$/.test(c.req.path)
     const claims = await verify(key, c.req.header('authorization'), async () => {
-      const body = isStreamed ? null : await readLimited(incoming, MAX_BODY_BYTES)
+      const body = isStreamed ? null : await readLimited(incoming.headers.upgrade ? null : incoming, MAX_BODY_BYTES)
       if (body) c.set('body', body)
       return { hostId, to: 'host', method: c.req.method, target: incoming.url ?? '', body }
     })
@@ -88,13 +81,17 @@ export function createApp(fleet: Fleet, { hostId, key }: HostIdentity, log: Log)
   app.post('/sandboxes/:id/watch', (c) =>
     streamed(sendChanges(machineOf(c), bodyOf(c, MachineWatch), c.env.outgoing, log)),
   )
-  app.post('/sandboxes/:id/download', (c) =>
-    streamed(download(machineOf(c), bodyOf(c, MachineDownload), c.env.outgoing)),
-  )
+  app.post('/sandboxes/:id/download', (c) => {
+    const [machine, request] = [machineOf(c), bodyOf(c, MachineDownload)]
+    return streamed(traced(machine.trace, request, download(machine, request, c.env.outgoing)))
+  })
   app.put('/sandboxes/:id/upload', async (c) => {
     const request = parseInput(MachineUpload, parseJson(Buffer.from(c.req.query('request') ?? '', 'base64url')))
-    return c.json(await upload(machineOf(c), request, c.env.incoming.iterator({ destroyOnReturn: false })))
+    const [machine, body] = [machineOf(c), c.env.incoming.iterator({ destroyOnReturn: false })]
+    return c.json(await traced(machine.trace, request, upload(machine, request, body)))
   })
+
+  addNetworkRoutes(app, machineOf, loans)
 
   app.notFound(() => failureReply(new ApiError('not_supported', 'This hostd does not know the call; upgrade it.'), log))
   app.onError((error, c) =>

@@ -20,6 +20,7 @@ import { readItems } from '../channel/records.ts'
 import { type Stream, StreamReset } from '../channel/stream.ts'
 import type { CallKind } from '../machines/activity.ts'
 import type { Machine } from '../machines/machine.ts'
+import { traceCall } from '../trace/call-events.ts'
 
 /** How long a caller who was told to ask again keeps the sandbox awake. */
 const CALLER_GRACE_MS = 30_000
@@ -53,7 +54,7 @@ async function readExec(stream: Stream, _: Machine, request: GuestCall): Promise
 
 async function readProcess(stream: Stream, { activity, record }: Machine, { op }: GuestCall): Promise<Process> {
   const process = await readResult(stream, GuestProcess)
-  if (op === 'input' && process.pty) activity.terminalMoved(performance.now())
+  if (op === 'input' && process.pty) activity.moved('terminal', performance.now())
   if (op === 'start' && process.keepAwake) activity.doubtWork(performance.now(), { keepAwake: true })
   return { ...process, generation: record.generation }
 }
@@ -128,13 +129,19 @@ export async function relayCall(machine: Machine, call: MachineCall): Promise<Ma
     sent = true
     try {
       const result = await sendOnce(held.link, machine, call, Math.max(1, deadlineMs - performance.now()))
+      traceCall(machine.trace, call.request, { result, callId: call.callId })
       return { outcome: 'ended', result }
     } catch (error) {
-      if (!(error instanceof StillRunning || error instanceof StreamReset)) throw error
+      if (!(error instanceof StillRunning || error instanceof StreamReset)) {
+        traceCall(machine.trace, call.request, { error, callId: call.callId })
+        throw error
+      }
       if (error instanceof StreamReset && performance.now() < deadlineMs) continue
       machine.activity.expectCaller(call.callId, kind, performance.now() + CALLER_GRACE_MS)
+      traceCall(machine.trace, call.request, { isUnfinished: true, callId: call.callId })
       return { outcome: 'running' }
     }
   }
+  if (sent) traceCall(machine.trace, call.request, { error: new StreamReset(), callId: call.callId })
   return { outcome: 'otherGeneration', sent, status: machine.status() }
 }

@@ -61,7 +61,7 @@ export function sendOutput(machine: Machine, query: MachineOutput, response: Ser
     if (process.pty) await feed.send({ type: 'resized', ...process.pty })
     for await (const record of readRecords(stream)) {
       const { lines, next } = toLines(record, offset)
-      if (process.pty && next > offset) machine.activity.terminalMoved(performance.now())
+      if (process.pty && next > offset) machine.activity.moved('terminal', performance.now())
       offset = next
       letSleepIfCaughtUp()
       for (const line of lines) await feed.send(line)

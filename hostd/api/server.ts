@@ -3,6 +3,7 @@ import http from 'node:http'
 import path from 'node:path'
 import { getRequestListener } from '@hono/node-server'
 import { hasErrno, readIfPresent, replaceFile } from '../durable-files.ts'
+import { MAX_HEADER_BYTES, responseToUpgrade } from '../sockets/http.ts'
 
 /** Longer than any peer keeps an idle connection, so that none is closed under a new request. */
 const KEEP_ALIVE_MS = 600_000
@@ -20,8 +21,12 @@ export async function serve(
 ): Promise<{ server: http.Server; port: number }> {
   const listener = getRequestListener(fetch)
   // An upload may take any time. Transfers that stall are ended where they are made.
-  const options = { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: 0, maxHeaderSize: 64 << 10 }
+  const options = { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: 0, maxHeaderSize: MAX_HEADER_BYTES }
   const server = http.createServer(options, (request, response) => void listener(request, response))
+  server.on('upgrade', (request, _, head) => {
+    const response = responseToUpgrade(request, head)
+    if (response) void listener(request, response)
+  })
   if (port !== 0) return { server, port: await listen(server, port, address) }
 
   const portFile = path.join(folder, 'port')

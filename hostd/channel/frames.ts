@@ -5,7 +5,7 @@ const MAX_FRAME_BYTES = 32 << 10
 export const MAX_PAYLOAD_BYTES = MAX_FRAME_BYTES - HEADER_BYTES - 1
 export const WINDOW_BYTES = 256 << 10
 
-export const KIND = { data: 1, credit: 2, reset: 3, control: 4, ack: 5 } as const
+export const KIND = { data: 1, credit: 2, reset: 3, control: 4, ack: 5, shut: 6 } as const
 export const FLAG = { open: 1, end: 2 } as const
 
 const TRAILER = 0xa5
@@ -91,7 +91,7 @@ export class FrameDecoder {
   #takeFrame(): Frame | null {
     const bytes = this.#pending
     const [kind, flags, length] = [bytes.readUInt8(0), bytes.readUInt8(1), bytes.readUInt16LE(2)]
-    if (kind < KIND.data || kind > KIND.ack || flags > (FLAG.open | FLAG.end) || length > MAX_PAYLOAD_BYTES) {
+    if (kind < KIND.data || kind > KIND.shut || flags > (FLAG.open | FLAG.end) || length > MAX_PAYLOAD_BYTES) {
       throw new Violation('a frame has a malformed header')
     }
     const end = HEADER_BYTES + length

@@ -1,7 +1,9 @@
 // A guest is hostile, so every reply has a schema with bounds. Each gives the form that the API shows.
 import { z } from 'zod'
 import type { Exit } from '../../protocol/exec.ts'
+import { Port } from '../../protocol/fields.ts'
 import { type DirEntry, type FileStatus, FileType, type Match } from '../../protocol/files.ts'
+import { canonicalHost } from '../../protocol/host-names.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { type Process, Window } from '../../protocol/processes.ts'
 import { type Service, ServiceState } from '../../protocol/services.ts'
@@ -21,6 +23,7 @@ const GuestErrorCode = z.enum([
   'service_not_ready',
   'range_not_satisfiable',
   'result_expired',
+  'port_closed',
   'too_large',
   'sandbox_busy',
   'guest_error',
@@ -136,3 +139,6 @@ export const GuestFileEvent = z.object({
   path: LongPath,
   isDirectory: z.boolean(),
 })
+
+/** Heads a stream that the guest opens. `host` is the name that was looked up, or else the address. */
+export const GuestDestination = z.object({ host: z.string().transform(canonicalHost).pipe(z.string()), port: Port })

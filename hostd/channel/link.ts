@@ -9,6 +9,8 @@ const ACK_EVERY_FRAMES = 16
 /** Above what the most calls that a sandbox may have can put into their windows. */
 const MAX_BACKLOG_BYTES = 96 << 20
 const MAX_BACKLOG_FRAMES = 100_000
+/** Connections are many, so they wait while the backlog is above this. */
+const CONNECTION_BACKLOG_BYTES = 8 << 20
 /** Small frames cost hostd far more than they cost a guest, so past this rate it is left to wait. */
 const SMALL_FRAMES = { underBytes: 1024, atMost: 500, perMs: 25 }
 const SETTLE_MS = 50
@@ -24,6 +26,7 @@ function distance(a: number, b: number): number {
  */
 export class Link {
   readonly #onViolation: (violation: Violation) => void
+  readonly #onStream: (stream: Stream) => void
   readonly #streams = new Map<number, Stream>()
   #socket: Duplex | null = null
   /** Null until this socket's greeting has been sent. */
@@ -43,10 +46,15 @@ export class Link {
   #lastReadMs = -Infinity
   /** Whether the last frame to arrive was the end of a stream, which nothing follows. */
   #endedLast = true
+  #room: PromiseWithResolvers<void> | null = null
 
-  /** By the time of the call, the link has failed its streams and begun a new session. */
-  constructor(onViolation: (violation: Violation) => void) {
+  /** By the time of `onViolation`, the link has failed its streams and begun a new session. `onStream` gets the guest's own streams. */
+  constructor(
+    onViolation: (violation: Violation) => void,
+    onStream = (stream: Stream): void => stream[Symbol.dispose](),
+  ) {
     this.#onViolation = onViolation
+    this.#onStream = onStream
   }
 
   connect(socket: Duplex): void {
@@ -86,15 +94,33 @@ export class Link {
     this.#unacknowledged = []
     this.#sent = this.#received = this.#acknowledged = this.#unacknowledgedBytes = this.#transmitted = 0
     this.#framesSinceDrain = 0
+    this.#announceRoom()
+  }
+
+  /** Null if a connection may write now. Otherwise it resolves when it is worth asking again. */
+  untilRoom(): Promise<void> | null {
+    if (this.#unacknowledgedBytes < CONNECTION_BACKLOG_BYTES) return null
+    return (this.#room ??= Promise.withResolvers()).promise
+  }
+
+  #announceRoom(): void {
+    this.#room?.resolve()
+    this.#room = null
   }
 
   /** The guest learns of the stream with its first write. hostd's streams have odd numbers. */
   open(): Stream {
-    const id = (this.#lastStream = (this.#lastStream + 2) >>> 0)
-    const stream = new Stream({
-      send: (kind, flags, payload) => this.#send(kind, flags, id, payload),
-      forget: () => this.#streams.delete(id),
-    })
+    return this.#addStream((this.#lastStream = (this.#lastStream + 2) >>> 0))
+  }
+
+  #addStream(id: number): Stream {
+    const stream = new Stream(
+      {
+        send: (kind, flags, payload) => this.#send(kind, flags, id, payload),
+        forget: () => this.#streams.delete(id),
+      },
+      { byGuest: id % 2 === 0 },
+    )
     this.#streams.set(id, stream)
     return stream
   }
@@ -177,8 +203,13 @@ export class Link {
     if (frame.kind === KIND.ack || ahead < 0) return
     if (ahead > 0) throw new Violation('a frame is out of order')
     this.#received = (this.#received + 1) >>> 0
+    const isNew = (frame.flags & FLAG.open) !== 0
+    if (isNew && (frame.stream % 2 === 1 || this.#streams.has(frame.stream)))
+      throw new Violation('a stream was opened with a number that is not free')
     // Frames of a cancelled call still arrive for a moment.
-    this.#streams.get(frame.stream)?.deliver(frame)
+    const stream = isNew ? this.#addStream(frame.stream) : this.#streams.get(frame.stream)
+    stream?.deliver(frame)
+    if (isNew && stream) this.#onStream(stream)
   }
 
   #takeAck(ack: number): void {
@@ -187,5 +218,6 @@ export class Link {
     const taken = this.#unacknowledged.splice(0, Math.max(0, this.#unacknowledged.length - outstanding))
     for (const frame of taken) this.#unacknowledgedBytes -= frame.length
     this.#transmitted = Math.max(0, this.#transmitted - taken.length)
+    if (this.#unacknowledgedBytes < CONNECTION_BACKLOG_BYTES / 2) this.#announceRoom()
   }
 }

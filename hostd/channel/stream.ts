@@ -12,10 +12,10 @@ interface Carrier {
 
 const NOTHING = Buffer.alloc(0)
 
-/** One call to the guest. Each direction has a credit window, so a stalled stream holds up no other. */
+/** One call to the guest, or one connection. Each direction has a credit window, so a stalled stream holds up no other. */
 export class Stream implements AsyncIterable<Buffer>, Disposable {
   readonly #carrier: Carrier
-  #opened = false
+  #opened: boolean
   #sendCredit = WINDOW_BYTES
   #receiveCredit = WINDOW_BYTES
   // Frames are copied into one buffer, so that a flood of tiny ones costs no more than their bytes.
@@ -23,11 +23,32 @@ export class Stream implements AsyncIterable<Buffer>, Disposable {
   #inputBytes = 0
   #consumedBytes = 0
   #ended = false
+  #shut = false
   #failure: Error | null = null
   #changed = Promise.withResolvers<void>()
 
-  constructor(carrier: Carrier) {
+  constructor(carrier: Carrier, { byGuest = false } = {}) {
     this.#carrier = carrier
+    this.#opened = byGuest
+  }
+
+  /** Whether no more bytes will arrive, for whatever reason. */
+  get isSilenced(): boolean {
+    return this.#shut || this.#failure !== null
+  }
+
+  get hasFailed(): boolean {
+    return this.#failure !== null
+  }
+
+  /** Resolves at the next frame, or when the stream fails. */
+  get changed(): Promise<void> {
+    return this.#changed.promise
+  }
+
+  /** What has arrived, which stays there to be read. */
+  peek(): Buffer {
+    return this.#input.subarray(0, this.#inputBytes)
   }
 
   /** Whether the guest has sent its last byte, after which it reads no more either. */
@@ -55,14 +76,14 @@ export class Stream implements AsyncIterable<Buffer>, Disposable {
 
   /** At most `maxBytes` of what has arrived, or null at the end. */
   async read(maxBytes = WINDOW_BYTES): Promise<Buffer | null> {
-    while (this.#inputBytes === 0 && !this.#ended && !this.#failure) await this.#changed.promise
-    if (this.#failure) throw this.#failure
+    while (this.#inputBytes === 0 && !this.isSilenced) await this.#changed.promise
+    if (this.#inputBytes === 0 && this.#failure) throw this.#failure
     if (this.#inputBytes === 0) return null
     const chunk = this.#input.subarray(0, Math.min(maxBytes, this.#inputBytes))
     this.#input = this.#input.subarray(chunk.length)
     this.#inputBytes -= chunk.length
     this.#consumedBytes += chunk.length
-    if (this.#consumedBytes >= WINDOW_BYTES / 4 && !this.#ended) {
+    if (this.#consumedBytes >= WINDOW_BYTES / 4 && !this.isSilenced) {
       const granted = this.#consumedBytes
       this.#receiveCredit += granted
       this.#consumedBytes = 0
@@ -87,6 +108,11 @@ export class Stream implements AsyncIterable<Buffer>, Disposable {
   }
 
   fail(reason: Error): void {
+    this.#inputBytes = 0
+    this.#failAfterInput(reason)
+  }
+
+  #failAfterInput(reason: Error): void {
     this.#failure = reason
     this.#carrier.forget()
     this.#notify()
@@ -95,7 +121,8 @@ export class Stream implements AsyncIterable<Buffer>, Disposable {
   deliver({ kind, flags, payload }: Frame): void {
     if (kind === KIND.data) this.#takeData(payload, (flags & FLAG.end) !== 0)
     else if (kind === KIND.credit && payload.length === 4) this.#takeCredit(Buffer.from(payload).readUInt32LE())
-    else if (kind === KIND.reset) this.fail(new StreamReset('the guest broke the call off'))
+    else if (kind === KIND.reset) this.#failAfterInput(new StreamReset('the guest broke the call off'))
+    else if (kind === KIND.shut) this.#shut = true
     else throw new Violation('a frame is of a kind that a stream does not take')
     this.#notify()
   }
@@ -118,6 +145,7 @@ export class Stream implements AsyncIterable<Buffer>, Disposable {
     this.#input.set(payload, this.#inputBytes)
     this.#inputBytes = needed
     this.#ended = last
+    this.#shut ||= last
     if (last) this.#carrier.forget()
   }
 

@@ -1,14 +1,17 @@
 import type { GuestWork } from '../channel/guest-replies.ts'
 
-const CALL_KINDS = ['exec', 'wait', 'output', 'process', 'file'] as const
+const CALL_KINDS = ['exec', 'wait', 'output', 'process', 'file', 'preview'] as const
 export type CallKind = (typeof CALL_KINDS)[number]
+
+/** What can carry bytes: a terminal, an outbound connection, a preview's socket or a forwarded port. */
+export type Carrier = 'terminal' | 'network' | 'previewSocket' | 'port'
 
 /** Guest CPU above this share of one core keeps a sandbox awake. */
 const BUSY_SHARE = 0.2
 const CPU_WINDOW_MS = 950
 const ASK_GUEST_EVERY_MS = 950
-/** How long after its last byte a terminal is named as a reason. */
-const TERMINAL_MS = 1000
+/** How long after its last byte a carrier is named as a reason. It is also all that a brief wake waits. */
+const QUIET_MS = 1000
 const NO_WORK: GuestWork = { keepAwake: false, foregroundJob: false }
 
 /** The idle rule. Times are on any one monotonic clock. */
@@ -20,7 +23,7 @@ export class Activity {
   #window: { startMs: number; demandMs: number } | null = null
   /** Unknown from the end of a call, whose CPU time is not the background's, until a window has passed. */
   #cpu: 'busy' | 'quiet' | 'unknown' = 'unknown'
-  #terminalMs = -Infinity
+  readonly #movedMs = new Map<Carrier, number>()
   #attachedTerminals = 0
   #work = NO_WORK
   #askedMs = -Infinity
@@ -28,9 +31,15 @@ export class Activity {
   #doubtedMs = -Infinity
   /** When the last keep-awake lease ends. */
   leasedUntilMs = -Infinity
+  /** Whether nothing but a message on a preview's socket has wanted the sandbox since it woke. */
+  isBrief = false
 
   get callCount(): number {
     return this.#calls.values().reduce((sum, count) => sum + count, 0)
+  }
+
+  countOf(kind: CallKind): number {
+    return this.#calls.get(kind) ?? 0
   }
 
   begin(kind: CallKind): void {
@@ -61,8 +70,10 @@ export class Activity {
     return { [Symbol.dispose]: () => this.#attachedTerminals-- }
   }
 
-  terminalMoved(nowMs: number): void {
-    this.#lastActiveMs = this.#terminalMs = nowMs
+  moved(carrier: Carrier, nowMs: number): void {
+    this.#lastActiveMs = nowMs
+    this.#movedMs.set(carrier, nowMs)
+    if (carrier !== 'previewSocket') this.isBrief = false
   }
 
   /** Makes sure that the guest is asked once more. `known` holds until it has answered. */
@@ -114,7 +125,7 @@ export class Activity {
   awakeBecause(nowMs: number): string[] {
     return [
       ...this.#lastingReasons(nowMs),
-      ...(nowMs - this.#terminalMs < TERMINAL_MS ? ['terminal'] : []),
+      ...this.#movedMs.entries().flatMap(([carrier, atMs]) => (nowMs - atMs < QUIET_MS ? [carrier] : [])),
       ...(this.#cpu === 'busy' ? ['cpu'] : []),
     ]
   }
@@ -123,6 +134,6 @@ export class Activity {
     // A job that the last keystroke started is known only to a question that came after it.
     const isWorkKnown = !this.#mayHaveWork() || this.#askedMs > Math.max(this.#lastActiveMs, this.#doubtedMs)
     const isQuiet = this.#cpu === 'quiet' && isWorkKnown && this.awakeBecause(nowMs).length === 0
-    return isQuiet && nowMs - this.#lastActiveMs >= idleSeconds * 1000
+    return isQuiet && nowMs - this.#lastActiveMs >= (this.isBrief ? QUIET_MS : idleSeconds * 1000)
   }
 }

@@ -1,3 +1,4 @@
+import type { Outside } from '../egress/outside.ts'
 import type { Log } from '../log.ts'
 import type { Bases } from '../snapshots/bases.ts'
 import type { BootFiles } from '../snapshots/guest-files.ts'
@@ -18,6 +19,7 @@ export interface HostContext {
   bootFiles: BootFiles
   reservations: Reservations
   frozen: FrozenCache
+  outside: Outside
   /** Why no guest may run just now, or null. */
   fence: string | null
 }

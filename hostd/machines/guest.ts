@@ -6,6 +6,7 @@ import type { Violation } from '../channel/frames.ts'
 import { ask } from '../channel/guest-call.ts'
 import { NoResult } from '../channel/guest-replies.ts'
 import { Link } from '../channel/link.ts'
+import type { Stream } from '../channel/stream.ts'
 import { remove } from '../durable-files.ts'
 import type { Log } from '../log.ts'
 import { linkBlobs } from '../snapshots/blobs.ts'
@@ -22,9 +23,14 @@ const SYNC_TIMEOUT_MS = 10_000
 const PING_TIMEOUT_MS = 120_000
 const VIOLATIONS = { tolerated: 5, withinMs: 60_000 }
 
+interface GuestListeners {
+  onEnded: () => void
+  onStream: (stream: Stream) => void
+}
+
 /** The effects behind a sandbox's lifecycle: its VM, when it has one, its channel and its snapshots. */
 export class Guest {
-  readonly link = new Link((violation) => this.#onViolation(violation))
+  readonly link: Link
   readonly store: SnapshotStore
   readonly #host: HostContext
   readonly #log: Log
@@ -37,7 +43,8 @@ export class Guest {
   #violationTimesMs: number[] = []
   #folding: Promise<void> | null = null
 
-  constructor(host: HostContext, store: SnapshotStore, log: Log, onEnded: () => void) {
+  constructor(host: HostContext, store: SnapshotStore, log: Log, { onEnded, onStream }: GuestListeners) {
+    this.link = new Link((violation) => this.#onViolation(violation), onStream)
     this.#host = host
     this.store = store
     this.#log = log
@@ -112,8 +119,10 @@ export class Guest {
     return this.#saver.giveWay()
   }
 
-  async thaw({ id, machineId, identified }: MachineRecord): Promise<void> {
-    const identity = identified ? undefined : { hostname: id, machineId, entropy: randomBytes(32).toString('base64') }
+  async thaw({ id, machineId, identified, authority }: MachineRecord): Promise<void> {
+    const identity = identified
+      ? undefined
+      : { hostname: id, machineId, authority, entropy: randomBytes(32).toString('base64') }
     await this.#requireVmm().run()
     this.#resume = () => this.link.control({ op: 'resume', unixMs: Date.now(), identity })
     this.#resume()

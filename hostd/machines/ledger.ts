@@ -1,23 +1,41 @@
 import type { MachineStatus } from '../../protocol/host-api.ts'
 import { advance, type Meter } from '../metering/meter.ts'
+import { Trace } from '../trace/trace.ts'
 import type { HostContext } from './context.ts'
 import type { Guest } from './guest.ts'
 import { SHOWN_AS } from './lifecycle.ts'
 import type { MachineRecord } from './records.ts'
 
 const RETRY_MS = 2000
+/** How soon the Worker is told of trace events that no change or regular report is about to announce. */
+const ANNOUNCE_MS = 200
 
 /** One sandbox's record. Every change is metered, numbered, stored and queued for the Worker. */
 export class Ledger {
+  readonly trace: Trace
   readonly #host: HostContext
   readonly #guest: Guest
   #record: MachineRecord
   #retry: NodeJS.Timeout | undefined
+  #announcement: NodeJS.Timeout | undefined
+  #tracedState: string
 
   constructor(host: HostContext, guest: Guest, record: MachineRecord) {
     this.#host = host
     this.#guest = guest
     this.#record = record
+    this.#tracedState = `${record.phase} ${record.generation}`
+    this.trace = new Trace(host.records.traces, record.id, (isUrgent) => {
+      if (isUrgent || this.#record.phase !== 'running')
+        this.#announcement ??= setTimeout(() => this.note(), ANNOUNCE_MS)
+    })
+  }
+
+  /** Nothing is stored after it. */
+  close(): void {
+    this.trace.close()
+    clearTimeout(this.#announcement)
+    clearTimeout(this.#retry)
   }
 
   get record(): MachineRecord {
@@ -41,6 +59,7 @@ export class Ledger {
       atMs: meter.atMs,
       condition: { ...SHOWN_AS[phase], stateReason, accelerator, generation, awakeBecause, lastWake, recovery },
       usage: meter.usage,
+      traceId: this.trace.lastId,
     }
   }
 
@@ -87,7 +106,19 @@ export class Ledger {
     return { ...this.#record, ...change, vmm, meter: this.#readMeter(), seq: this.#record.seq + 1 }
   }
 
+  #traceState({ phase, generation, stateReason, run }: MachineRecord): void {
+    const state = `${phase} ${generation}`
+    // A load on the way to running is a part of the wake.
+    const isPassing = phase === 'frozen' && (stateReason === null || run === 0)
+    if (state === this.#tracedState || isPassing) return
+    this.#tracedState = state
+    this.trace.add({ type: 'state', ...SHOWN_AS[phase], reason: stateReason, generation })
+  }
+
   #store(record: MachineRecord): void {
+    this.#traceState(record)
+    clearTimeout(this.#announcement)
+    this.#announcement = undefined
     const status = this.#statusOf(record, record.meter, [])
     this.#host.records.write(record, {
       sandboxId: record.id,

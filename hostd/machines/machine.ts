@@ -7,14 +7,18 @@ import { GuestWork } from '../channel/guest-replies.ts'
 import type { Link } from '../channel/link.ts'
 import { StreamReset } from '../channel/stream.ts'
 import { remove } from '../durable-files.ts'
+import { Egress } from '../egress/egress.ts'
 import type { Log } from '../log.ts'
+import { Ports } from '../ports/ports.ts'
 import type { SnapshotStore } from '../snapshots/store.ts'
+import type { Trace } from '../trace/trace.ts'
 import type { Vmm } from '../vmm/vmm.ts'
 import { Activity, type CallKind } from './activity.ts'
 import type { HostContext } from './context.ts'
 import { Guest } from './guest.ts'
 import { Ledger } from './ledger.ts'
 import type { MachineRecord } from './records.ts'
+import { Traffic } from './traffic.ts'
 import { requireUnfenced, Transitions } from './transitions.ts'
 
 const MAX_CALLS = 256
@@ -31,6 +35,8 @@ export class Machine {
   readonly activity = new Activity()
   /** Each open stream of output or of file events listens here. */
   readonly events = new EventEmitter<{ phase: [] }>().setMaxListeners(0)
+  readonly egress: Egress
+  readonly ports: Ports
   readonly #host: HostContext
   readonly #log: Log
   readonly #guest: Guest
@@ -42,16 +48,31 @@ export class Machine {
   /** The phase and run that the timer and the frozen cache were last set for. */
   #settledAs = ''
   #isAskingGuest = false
+  #wasSentToDisk = false
 
   constructor(host: HostContext, record: MachineRecord, store: SnapshotStore) {
     this.#host = host
     this.#log = host.log.child({ sandbox: record.id })
-    this.#guest = new Guest(host, store, this.#log, () =>
-      this.#inBackground(() => this.#change(() => this.#transitions.recoverIfEnded())),
-    )
+    this.#guest = new Guest(host, store, this.#log, {
+      onEnded: () => this.#inBackground(() => this.#change(() => this.#transitions.recoverIfEnded())),
+      onStream: (stream) => this.egress.accept(stream),
+    })
     this.#ledger = new Ledger(host, this.#guest, record)
     this.#transitions = new Transitions(host, this.#guest, this.#ledger, this.#log)
+    const traffic = new Traffic({
+      activity: this.activity,
+      isSettledAwake: () => this.record.phase === 'running' && this.#queue.length === 0 && !host.fence,
+      staysAsleep: () => this.#wasSentToDisk || host.fence !== null,
+      wake: (options) => this.wake(options),
+    })
+    const shared = { link: this.#guest.link, traffic, record: () => this.record }
+    this.egress = new Egress({ ...shared, outside: host.outside, trace: this.trace, log: this.#log })
+    this.ports = new Ports({ ...shared, beginCall: () => this.beginCall('preview') })
     this.#takeUpLease()
+  }
+
+  get trace(): Trace {
+    return this.#ledger.trace
   }
 
   get record(): MachineRecord {
@@ -69,7 +90,10 @@ export class Machine {
   configure(settings: MachineSettings): void {
     if (settings.version <= this.record.settings.version) return
     const isLeaseNew = settings.awakeUntilMs > Math.max(Date.now(), this.record.settings.awakeUntilMs)
+    const isPolicyNew = settings.networkVersion !== this.record.settings.networkVersion
     this.#ledger.commit({ settings })
+    if (isPolicyNew) this.egress.review()
+    this.ports.review()
     this.#takeUpLease()
     // It may have come late, after the sandbox had gone to sleep for want of it.
     if (isLeaseNew && this.record.stateReason === 'idle') this.#inBackground(() => this.wake())
@@ -87,7 +111,8 @@ export class Machine {
 
   /** Wakes the guest if need be, and keeps it awake until the result is disposed of. */
   async beginCall(kind: CallKind): Promise<Disposable & { link: Link }> {
-    if (this.activity.callCount >= MAX_CALLS) {
+    // Previews have a limit of their own, so that visitors cannot keep the owner out.
+    if (kind !== 'preview' && this.activity.callCount - this.activity.countOf('preview') >= MAX_CALLS) {
       throw new ApiError('sandbox_busy', `The sandbox has ${MAX_CALLS} calls under way, which is its limit.`)
     }
     using undo = new DisposableStack()
@@ -97,8 +122,10 @@ export class Machine {
     return Object.assign(undo.move(), { link: this.#guest.link })
   }
 
-  async wake(): Promise<void> {
+  async wake({ isBrief = false } = {}): Promise<void> {
     const startedMs = performance.now()
+    this.#wasSentToDisk = false
+    if (!isBrief || (this.record.phase !== 'running' && this.#queue.length === 0)) this.activity.isBrief = isBrief
     this.activity.touch(startedMs)
     if (this.record.phase === 'running' && this.#queue.length === 0) return requireUnfenced(this.#host)
     await this.#request(() => this.#wake(startedMs))
@@ -106,6 +133,7 @@ export class Machine {
 
   /** Calls that are under way are carried through the standby, and then wake the sandbox again. */
   async standby(goal: 'frozen' | 'disk', reason: string): Promise<MachineStatus> {
+    this.#wasSentToDisk = goal === 'disk'
     try {
       return await this.#request(async () => {
         await this.#transitions.reach(goal, reason)
@@ -158,6 +186,8 @@ export class Machine {
     return this.#change(async () => {
       this.#ledger.note({ phase: 'deleted' })
       const status = this.status()
+      this.#ledger.trace.close()
+      this.#closeConnections()
       this.#guest.link.restart(gone)
       await Promise.all([this.#guest.release(), this.#guest.close()])
       await remove(this.store.folder)
@@ -167,7 +197,14 @@ export class Machine {
 
   async close(): Promise<void> {
     await this.#queue.drained()
+    this.#closeConnections()
     await this.#guest.close()
+    this.#ledger.close()
+  }
+
+  #closeConnections(): void {
+    this.egress.close()
+    this.ports.close()
   }
 
   /** A change that a caller asked for, of which only so many may wait. */

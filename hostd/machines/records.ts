@@ -4,6 +4,7 @@ import { z } from 'zod'
 import { CreateMachine, MachineEvent } from '../../protocol/host-api.ts'
 import { Condition } from '../../protocol/sandboxes.ts'
 import { Meter } from '../metering/meter.ts'
+import { TRACE_SCHEMA, TraceTable } from '../trace/trace-table.ts'
 import { VmmHandle } from '../vmm/vmm.ts'
 import { Phase } from './lifecycle.ts'
 
@@ -35,6 +36,7 @@ const Row = z.object({ json: z.string() })
 export class Records {
   /** Called after an event was added. */
   onEvent: () => void = () => {}
+  readonly traces = new TraceTable((sql) => this.#statement(sql))
   readonly #database: DatabaseSync
   readonly #statements = new Map<string, StatementSync>()
   readonly #journal: string
@@ -50,6 +52,7 @@ export class Records {
     this.#database.exec(`
       CREATE TABLE IF NOT EXISTS machines (id TEXT PRIMARY KEY, json TEXT NOT NULL);
       CREATE TABLE IF NOT EXISTS outbox (sandbox TEXT NOT NULL, seq INTEGER NOT NULL, json TEXT NOT NULL, UNIQUE (sandbox, seq));
+      ${TRACE_SCHEMA}
       PRAGMA user_version = ${FORMAT};`)
   }
 
@@ -80,6 +83,7 @@ export class Records {
     this.#transaction(() => {
       if (event.deleted) this.#statement('DELETE FROM machines WHERE id = ?').run(id)
       else this.#statement('INSERT OR REPLACE INTO machines VALUES (?, ?)').run(id, JSON.stringify(record))
+      if (event.deleted) this.traces.dropUpTo(id, Number.MAX_SAFE_INTEGER)
       this.#dropEvents(id, event.deleted ? seq : seq - MAX_EVENTS_PER_SANDBOX)
       this.#statement('INSERT OR REPLACE INTO outbox VALUES (?, ?, ?)').run(id, seq, JSON.stringify(event))
     })

@@ -56,7 +56,7 @@ export class Exchange {
     return () => this.#cancel(id)
   }
 
-  receive(message: Exclude<SessionMessage, { type: 'presence' }>): void | Promise<void> {
+  receive(message: Exclude<SessionMessage, { type: 'presence' | 'approvals' }>): void | Promise<void> {
     if (message.type === 'hello' || message.type === 'state') {
       this.#state = message
       if (message.type === 'hello') for (const [id, pending] of this.#pending) this.#transmit(id, pending)

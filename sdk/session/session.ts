@@ -1,4 +1,5 @@
 import { newId } from '../../protocol/ids.ts'
+import type { Approval } from '../../protocol/network.ts'
 import type { Process as ProcessInfo, StartProcess } from '../../protocol/processes.ts'
 import type { Participant, SessionAccess, SessionMessage, SessionState } from '../../protocol/session.ts'
 import { CatnapError, hasCode } from '../errors.ts'
@@ -13,6 +14,8 @@ export interface SessionListeners {
   signal?: AbortSignal
   onState?: (state: SessionState) => void
   onPresence?: (clients: Participant[]) => void
+  /** With all that `ask` rules are holding, whenever that changes. */
+  onApprovals?: (approvals: Approval[]) => void
   /** With false when the connection is lost, and with true whenever there is one. */
   onConnection?: (isConnected: boolean) => void
 }
@@ -35,6 +38,7 @@ export class Session implements Disposable {
   access: SessionAccess = 'read'
   state: SessionState = { state: 'creating', tier: null, stateReason: null, generation: 1, lastWake: null }
   clients: Participant[] = []
+  approvals: Approval[] = []
   /** Resolves after `close`. Rejects if the session cannot go on: its token expired, or the sandbox is gone. */
   readonly closed: Promise<void>
   readonly #listeners: SessionListeners
@@ -137,6 +141,11 @@ export class Session implements Disposable {
     this.close()
   }
 
+  #takeApprovals(approvals: Approval[]): void {
+    this.approvals = approvals
+    this.#listeners.onApprovals?.(approvals)
+  }
+
   #receive(message: SessionMessage): void | Promise<void> {
     if (message.type === 'presence') {
       this.clients = message.clients
@@ -144,10 +153,13 @@ export class Session implements Disposable {
       this.#greeted.resolve(this)
       return this.#listeners.onPresence?.(message.clients)
     }
+    if (message.type === 'approvals') return this.#takeApprovals(message.approvals)
     const handled = this.#exchange.receive(message)
     if (message.type === 'hello') {
       this.clientId = message.clientId
       this.access = message.access
+      // Those that still wait follow the greeting.
+      if (this.approvals.length > 0) this.#takeApprovals([])
       this.#listeners.onConnection?.(true)
     }
     if (message.type === 'hello' || message.type === 'state') {

@@ -26,6 +26,7 @@ test('a create with no body gives the defaults of the contract', async () => {
     sudo: true,
     ephemeral: false,
     network: { default: 'allow', rules: [] },
+    secrets: {},
     idleSeconds: 15,
     maxRunSeconds: 86_400,
     onHostLoss: 'rollback',
@@ -63,7 +64,7 @@ test('a guest has the vCPUs, memory and disk that were asked for, also after a s
 test.each([
   [{ netwrok: {} }, /unknown field "netwrok"/],
   [{ network: { defualt: 'deny' } }, /unknown field "network.defualt"/],
-  [{ network: { rules: [{ host: 'a.test', action: 'deny' }] } }, /network.rules.*not supported/],
+  [{ network: { rules: [{ host: 'a.test', action: 'refuse' }] } }, /network.rules.0.action/],
   [{ vcpus: 65 }, /vcpus.*1 to 64/],
   [{ vcpus: 1.5 }, /vcpus.*whole/],
   [{ memoryMiB: 128 }, /memoryMiB.*256 to 131072/],

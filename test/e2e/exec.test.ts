@@ -12,12 +12,15 @@ beforeAll(async () => {
 })
 
 test('invariant 1: a command runs under another kernel, with no network card and none of the files of the host', async () => {
-  const [bootId, release, interfaces] = (
-    await sh(sandbox, 'cat /proc/sys/kernel/random/boot_id; uname -r; ls /sys/class/net | xargs')
+  const [bootId, release, cards] = (
+    await sh(
+      sandbox,
+      'cat /proc/sys/kernel/random/boot_id; uname -r; ls -d /sys/class/net/*/device 2>/dev/null | wc -l',
+    )
   ).split('\n')
   expect(bootId).not.toBe(fs.readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim())
   expect(release).toMatch(/cloud-amd64$/)
-  expect(interfaces).toBe('lo')
+  expect(cards).toBe('0')
   expect((await sandbox.exec(['test', '-e', import.meta.filename])).exitCode).toBe(1)
   expect(await sh(sandbox, 'uname -n')).not.toBe(os.hostname())
 })

@@ -45,8 +45,9 @@ const VALID = {
   seconds: 1,
   name: 'a',
   label: 'a:b',
+  port: 80,
 }
-const PREFIXES = { process: 'pr', upload: 'up', lease: 'ls' }
+const PREFIXES = { process: 'pr', upload: 'up', lease: 'ls', preview: 'pv', approval: 'ap' }
 
 function call({ method, template, queried, fields }, key, reference = sandbox.id) {
   const valid = (names) => Object.fromEntries(names.map((name) => [name, VALID[name]]))

@@ -30,9 +30,10 @@ export class Platform {
   child = null
   output = ''
 
-  constructor(flags = [], { wrapper = [], parent = process.env.CATNAP_CACHE } = {}) {
+  constructor(flags = [], { wrapper = [], env = {}, parent = process.env.CATNAP_CACHE } = {}) {
     this.flags = flags
     this.wrapper = wrapper
+    this.env = env
     this.scratch = fs.mkdtempSync(path.join(parent, 'test-'))
     // Longer than a socket's address may be, with a space and a comma, which QEMU's options split at.
     this.home = path.join(this.scratch, `a home, ${'long '.repeat(22)}too`)
@@ -53,7 +54,7 @@ export class Platform {
       'tcg',
       ...flags,
     ]
-    this.child = spawn(program, args, { stdio: ['ignore', 'pipe', 'pipe'] })
+    this.child = spawn(program, args, { stdio: ['ignore', 'pipe', 'pipe'], env: { ...process.env, ...this.env } })
     this.child.stderr.on('data', (chunk) => (this.output += chunk))
     this.exited = once(this.child, 'exit')
     await Promise.race([once(this.child.stdout, 'data'), this.exited])

@@ -1,5 +1,6 @@
 import { ApiError, ERRORS } from '../../protocol/errors.ts'
 import { LIMITS } from '../../protocol/limits.ts'
+import { within } from '../../protocol/within.ts'
 import { attempt, logFailure, type Outcome, type Reply, unwrap } from '../http/outcome.ts'
 import type { Sealer } from '../secrecy/sealer.ts'
 import { setAlarmBy } from './alarm.ts'
@@ -41,16 +42,6 @@ function isFinal(outcome: Outcome<Reply | null>): boolean {
   if (outcome.ok) return outcome.value !== null
   const { status } = ERRORS[outcome.code]
   return status < 500 && status !== 429
-}
-
-async function until<Value>(deadlineMs: number, work: Promise<Value>): Promise<Value | null> {
-  const { promise: expired, resolve } = Promise.withResolvers<null>()
-  const timer = setTimeout(() => resolve(null), deadlineMs - Date.now())
-  try {
-    return await Promise.race([work, expired])
-  } finally {
-    clearTimeout(timer)
-  }
 }
 
 /**
@@ -139,7 +130,7 @@ export class Calls<Operation> {
     const release = this.#hold(call)
     try {
       for (const deadlineMs = Date.now() + LIMITS.callWaitMs; Date.now() < deadlineMs;) {
-        const outcome = await until(deadlineMs, (call.outcome ??= this.#try(call, deadlineMs)))
+        const outcome = await within(deadlineMs - Date.now(), (call.outcome ??= this.#try(call, deadlineMs)))
         const reply = outcome && unwrap(outcome)
         if (reply) return reply
       }

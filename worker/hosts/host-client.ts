@@ -20,7 +20,7 @@ export interface HostRequest {
   /** Below the sandbox's own path, with any query. */
   path?: string
   json?: unknown
-  /** Only for an upload. */
+  /** Only for an upload or a preview. */
   stream?: ReadableStream | null
   headers?: Record<string, string>
   timeoutMs?: number
@@ -48,7 +48,7 @@ export async function sendToHost<Result>(
   try {
     const init = { method, headers, body: body?.length ? body : stream, signal: abort.signal, redirect: 'manual' }
     const response = await fetch(url, init)
-    if (response.ok) return await read(response)
+    if (response.ok || response.webSocket) return await read(response)
     throw errorFromReply(`The host ${hostName}`, response.status, await response.text())
   } catch (error) {
     // A refused signature is about clocks or a hostd that has just started, not about the caller's key.

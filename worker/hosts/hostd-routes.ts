@@ -3,12 +3,15 @@ import type { Context } from 'hono'
 import type { z } from 'zod'
 import { ApiError } from '../../protocol/errors.ts'
 import { Events, Inventory, Join, type MachineEvent, Renewal } from '../../protocol/host-api.ts'
+import { LoanRequest, RecordingRequest } from '../../protocol/host-network.ts'
 import { parseInput, parseJson, readLimited } from '../../protocol/parse.ts'
 import { claimedHostId, verify } from '../../protocol/signing.ts'
 import type { Env } from '../env.ts'
 import { ExpiringCache } from '../http/expiring-cache.ts'
 import { logFailure, unwrap } from '../http/outcome.ts'
 import type { App, AppEnv } from '../http/route.ts'
+import type { BorrowingRights } from '../network/references.ts'
+import { Library, noRecording } from '../recordings/library.ts'
 import { recordLastUsage } from '../usage/usage.ts'
 import { signingKey } from './host-keys.ts'
 import { findHost, type HostRow, join } from './hosts.ts'
@@ -55,6 +58,10 @@ async function deliverEvents(env: Env, hostId: string, events: MachineEvent[]): 
   return retry
 }
 
+async function rightsOf(env: Env, host: HostRow, { sandboxId, epoch }: LoanRequest): Promise<BorrowingRights> {
+  return unwrap(await env.SANDBOXES.getByName(sandboxId).rightsOf(host.id, epoch))
+}
+
 export function addHostdRoutes(app: App): void {
   app.post('/internal/hosts/join', async (c) => {
     const { token, nonce } = parseInput(Join, parseJson(await readLimited(c.req.raw.body, 1024)))
@@ -69,6 +76,20 @@ export function addHostdRoutes(app: App): void {
   app.post('/internal/hosts/inventory', async (c) => {
     const { host, payload } = await readSigned(c, Inventory)
     return c.json({ disowned: await c.env.PLACEMENTS.getByName(host.region).disowned(host.id, payload.sandboxes) })
+  })
+
+  app.post('/internal/hosts/loan', async (c) => {
+    const { host, payload } = await readSigned(c, LoanRequest)
+    const { projectId, route, secrets } = await rightsOf(c.env, host, payload)
+    return c.json(await c.env.PROJECTS.getByName(projectId).lend(projectId, route, secrets))
+  })
+
+  app.post('/internal/hosts/recording', async (c) => {
+    const { host, payload } = await readSigned(c, RecordingRequest)
+    const { projectId, route, recordings } = await rightsOf(c.env, host, payload)
+    if (!recordings.includes(payload.name)) throw noRecording(payload.name)
+    await c.env.PROJECTS.getByName(projectId).noteBorrower(route)
+    return new Response(await new Library(c.env, projectId).read(payload.name))
   })
 
   app.post('/internal/hosts/events', async (c) => {

@@ -2,7 +2,7 @@ import type { OpenAPIHono, RouteConfig } from '@hono/zod-openapi'
 import type { Context } from 'hono'
 import { z } from 'zod'
 import { ApiError, type ErrorCode } from '../../protocol/errors.ts'
-import { ErrorBody, Pending } from '../../protocol/fields.ts'
+import { ErrorBody, Name, Pending } from '../../protocol/fields.ts'
 import { type IdKind, idPattern } from '../../protocol/ids.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { NDJSON } from '../../protocol/lines.ts'
@@ -45,6 +45,7 @@ interface Definition<Query, Body> {
   admit?: (c: Context<AppEnv>) => Promise<string | undefined>
   query: Query
   body: Body
+  maxBodyBytes?: number
   /** By status: a schema, `Bytes` or `NoBody`. */
   replies: Record<number, z.ZodType>
 }
@@ -133,13 +134,20 @@ export function route<Query extends z.ZodObject, Body extends z.ZodType>(
     const projectId =
       (await definition.admit?.(c)) ?? (await authorize(c.env, c.req.header('Authorization'), definition.access))
     const query = parseInput(definition.query, readQuery(c.req.url), 'query parameter')
-    const json = isJson ? parseJson(await readLimited(c.req.raw.body, LIMITS.jsonBodyBytes)) : undefined
+    const json = isJson
+      ? parseJson(await readLimited(c.req.raw.body, definition.maxBodyBytes ?? LIMITS.jsonBodyBytes))
+      : undefined
     return handle({ c, env: c.env, projectId, query, body: parseInput(definition.body, json) })
   })
 }
 
 export function parameter({ c }: Pick<Input, 'c'>, name: string): string {
   return c.req.param(name) ?? ''
+}
+
+/** For a name that the call gives to something. */
+export function nameParameter(input: Pick<Input, 'c'>, kind: string): string {
+  return parseInput(z.object({ name: Name }), { name: parameter(input, kind) }).name
 }
 
 /** A parameter that is named after the kind of id that it holds. */

@@ -1,12 +1,19 @@
 import { DurableObject } from 'cloudflare:workers'
+import type { Loan } from '../../protocol/host-network.ts'
 import { newId } from '../../protocol/ids.ts'
+import type { PutSecret, Secret } from '../../protocol/secrets.ts'
 import { setAlarmBy } from '../calls/alarm.ts'
 import { type Call, Calls, type Try } from '../calls/calls.ts'
 import type { Env } from '../env.ts'
+import type { HostRoute } from '../hosts/host-client.ts'
 import { addHost, renewHostToken } from '../hosts/hosts.ts'
 import { attempt, type Outcome, type Reply, reply, unwrap } from '../http/outcome.ts'
 import { storeKey } from '../keys/keys.ts'
+import { checkReferences, type References, requireApart } from '../network/references.ts'
+import { Library } from '../recordings/library.ts'
 import { Sealer } from '../secrecy/sealer.ts'
+import { Borrowers } from '../secrets/borrowers.ts'
+import { noSecret, Vault } from '../secrets/vault.ts'
 import type { CreateSandboxOperation, ProjectOperation } from './operations.ts'
 import { storeProject } from './projects.ts'
 import { Registry } from './registry.ts'
@@ -15,13 +22,14 @@ import { Registry } from './registry.ts'
 const CONFIRM_WITHIN_MS = 30_000
 const REUSE_RETRY_MS = 50
 
-/** Owns a project's names and quota, and the calls that belong to no one sandbox. */
+/** Owns a project's names, quota and secrets, and the calls that belong to no one sandbox. */
 export class ProjectObject extends DurableObject<Env> {
   readonly #registry = new Registry(this.ctx.storage)
-  readonly #calls = new Calls<ProjectOperation>(
-    this.ctx.storage,
-    new Sealer(this.env, this.ctx.id),
-    (operation, context) => this.#perform(operation, context),
+  readonly #sealer = new Sealer(this.env, this.ctx.id)
+  readonly #vault = new Vault(this.ctx.storage.kv, this.#sealer)
+  readonly #borrowers = new Borrowers(this.env, this.ctx.storage.kv)
+  readonly #calls = new Calls<ProjectOperation>(this.ctx.storage, this.#sealer, (operation, context) =>
+    this.#perform(operation, context),
   )
 
   start(call: Call, operation: ProjectOperation): Promise<Outcome<Reply | null>> {
@@ -50,6 +58,47 @@ export class ProjectObject extends DurableObject<Env> {
 
   release(sandboxId: string): void {
     this.#registry.release(sandboxId)
+  }
+
+  secrets(): Secret[] {
+    return this.#vault.list()
+  }
+
+  secret(name: string): Promise<Outcome<Secret>> {
+    return attempt(() => this.#vault.find(name) ?? Promise.reject(noSecret(name)))
+  }
+
+  putSecret(projectId: string, name: string, secret: PutSecret): Promise<Outcome<Secret>> {
+    return attempt(async () => {
+      const stored = await this.#vault.put(name, secret)
+      await this.recall(projectId)
+      return stored
+    })
+  }
+
+  deleteSecret(projectId: string, name: string): Promise<Outcome<void>> {
+    return attempt(() => {
+      this.#vault.delete(name)
+      return this.recall(projectId)
+    })
+  }
+
+  /** For a host whose right to these secrets the sandbox's object has confirmed. */
+  async lend(projectId: string, route: HostRoute, names: string[]): Promise<Loan> {
+    this.#borrowers.note(route)
+    return { authority: await this.#vault.authority(projectId), secrets: await this.#vault.lend(names) }
+  }
+
+  noteBorrower(route: HostRoute): void {
+    this.#borrowers.note(route)
+  }
+
+  recall(projectId: string): Promise<void> {
+    return this.#borrowers.recall(projectId)
+  }
+
+  checkReferences(projectId: string, references: References): Promise<Outcome<void>> {
+    return attempt(() => checkReferences(references, this.#vault, new Library(this.env, projectId)))
   }
 
   /** Frees what a create reserved if the Worker died before the sandbox heard of it. */
@@ -84,6 +133,9 @@ export class ProjectObject extends DurableObject<Env> {
   async #createSandbox(operation: CreateSandboxOperation, context: Try<ProjectOperation>): Promise<Reply | null> {
     const { projectId, settings, reuse } = operation
     let { sandboxId } = operation
+    requireApart(settings.env, settings.secrets)
+    unwrap(await this.checkReferences(projectId, settings))
+    const { certificate } = await this.#vault.authority(projectId)
     // An earlier try failed and was cleared away, and the id of a deleted sandbox is never used again.
     if (!context.isFirst && !this.#registry.has(sandboxId)) {
       sandboxId = newId('sandbox')
@@ -105,7 +157,12 @@ export class ProjectObject extends DurableObject<Env> {
       await scheduler.wait(REUSE_RETRY_MS)
     }
     if (!context.isFirst) this.#registry.renew(sandboxId)
-    const created = unwrap(await this.env.SANDBOXES.getByName(sandboxId).create(sandboxId, projectId, settings))
+    const created = unwrap(
+      await this.env.SANDBOXES.getByName(sandboxId).create(
+        { id: sandboxId, projectId, authority: certificate },
+        settings,
+      ),
+    )
     this.#registry.confirm(sandboxId)
     return created
   }

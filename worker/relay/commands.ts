@@ -3,6 +3,7 @@ import type { Cmd } from '../../protocol/exec.ts'
 import type { GuestCall, GuestCommand, GuestPlan } from '../../protocol/guest.ts'
 import { newId } from '../../protocol/ids.ts'
 import { DEFAULT_WINDOW, type SendSignal, type StartProcess } from '../../protocol/processes.ts'
+import { placeholderOf } from '../../protocol/secrets.ts'
 import type { NamedService } from '../../protocol/services.ts'
 import { signalNumber } from '../../protocol/signals.ts'
 import type { RecordStore } from '../sandboxes/record.ts'
@@ -61,7 +62,14 @@ export async function withSettings(store: RecordStore, request: GuestCall): Prom
   const { id, version, settings } = store.record
   const { sudo } = settings
   if ('target' in request) return { ...request, target: { ...request.target, sudo } }
-  const variables = async (): Promise<Record<string, string>> => ({ CATNAP_SANDBOX_ID: id, ...(await store.env()) })
+  const placeholders = Object.fromEntries(
+    Object.entries(settings.secrets).map(([variable, name]) => [variable, placeholderOf(name)]),
+  )
+  const variables = async (): Promise<Record<string, string>> => ({
+    CATNAP_SANDBOX_ID: id,
+    ...(await store.env()),
+    ...placeholders,
+  })
   switch (request.op) {
     case 'exec':
     case 'start':

@@ -12,6 +12,7 @@ export function applyPatch(current: Adjustable, patch: PatchSandbox): Adjustable
     ...current,
     ...patch,
     env: mergeTexts(current.env, patch.env),
+    secrets: mergeTexts(current.secrets, patch.secrets),
     labels: mergeTexts(current.labels, patch.labels),
   }
   // A setting that is removed takes its default, unless null is one of its values.

@@ -26,10 +26,11 @@ function noRoom(region: string, refusals: string[]): ApiError {
 
 /** Finds a host that takes the sandbox, and returns once its guest answers. */
 export async function startOnSomeHost(env: Env, store: RecordStore, link: HostLink): Promise<void> {
-  const { id, projectId, epoch, settings } = store.record
+  const { id, projectId, authority, epoch, settings } = store.record
   const { vcpus, memoryMiB, diskMiB, region } = settings
   const json: CreateMachine = {
     projectId,
+    authority,
     size: { vcpus, memoryMiB, diskMiB },
     settings: machineSettings(store.record),
   }

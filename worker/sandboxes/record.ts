@@ -4,12 +4,15 @@ import type { Condition, CreateSandbox, Sandbox } from '../../protocol/sandboxes
 import { mergeUsage, NO_USAGE, type Usage } from '../../protocol/usage.ts'
 import { toTime } from '../database/database.ts'
 import type { StoredLease } from '../leases/leases.ts'
+import type { StoredPreview } from '../previews/previews.ts'
 import type { Sealer } from '../secrecy/sealer.ts'
 
 export interface SandboxRecord {
   format: 1
   id: string
   projectId: string
+  /** The certificate of the project's authority. */
+  authority: string
   createdAtMs: number
   stage: 'creating' | 'live' | 'deleting'
   /** Of `env`, the names alone. */
@@ -17,7 +20,10 @@ export interface SandboxRecord {
   /** Rises with each patch; `settledVersion` is the last that the project, the host and D1 all have. */
   version: number
   settledVersion: number
+  /** Rises whenever the network policy is put. */
+  networkVersion: number
   leases: StoredLease[]
+  previews: StoredPreview[]
   /** The generation and version whose services the guest runs. Null if it was never told of any. */
   appliedPlan: string | null
   host: { id: string; name: string; url: string } | null
@@ -39,17 +45,20 @@ const NOT_STARTED: Condition = {
   recovery: null,
 }
 
-export function newRecord(id: string, projectId: string, { env, ...settings }: CreateSandbox): SandboxRecord {
+export type Origin = Pick<SandboxRecord, 'id' | 'projectId' | 'authority'>
+
+export function newRecord(origin: Origin, { env, ...settings }: CreateSandbox): SandboxRecord {
   return {
     format: 1,
-    id,
-    projectId,
+    ...origin,
     createdAtMs: Date.now(),
     stage: 'creating',
     settings: { ...settings, env: Object.keys(env).toSorted() },
     version: 1,
     settledVersion: 1,
+    networkVersion: 1,
     leases: [],
+    previews: [],
     appliedPlan: null,
     host: null,
     epoch: 1,
@@ -86,10 +95,27 @@ export function usageOf({ status, lostAtMs }: SandboxRecord, nowMs: number): Usa
   return { ...status.usage, standbyMs: status.usage.standbyMs + sleptMs, ...(lostAtMs !== null && { storedBytes: 0 }) }
 }
 
-export function machineSettings({ version, settings, leases }: SandboxRecord): MachineSettings {
-  const { idleSeconds, onHostLoss, onIncompatible } = settings
+export function machineSettings({
+  version,
+  networkVersion,
+  settings,
+  leases,
+  previews,
+}: SandboxRecord): MachineSettings {
+  const { idleSeconds, onHostLoss, onIncompatible, network } = settings
   const awakeUntilMs = Math.max(0, ...leases.map(({ expiresAtMs }) => expiresAtMs))
-  return { version, idleSeconds, awakeUntilMs, onHostLoss, onIncompatible }
+  const [secrets, previewIds] = [Object.values(settings.secrets), previews.map(({ id }) => id)]
+  return {
+    version,
+    idleSeconds,
+    awakeUntilMs,
+    onHostLoss,
+    onIncompatible,
+    network,
+    networkVersion,
+    secrets,
+    previewIds,
+  }
 }
 
 export function notFound(): ApiError {

@@ -1,6 +1,8 @@
 import { DurableObject } from 'cloudflare:workers'
 import { ApiError, hasCode } from '../../protocol/errors.ts'
 import type { MachineEvent } from '../../protocol/host-api.ts'
+import type { MachineAnswer } from '../../protocol/host-network.ts'
+import { AnsweredApproval, type Network } from '../../protocol/network.ts'
 import type { CreateSandbox, LabelFilter, PatchSandbox } from '../../protocol/sandboxes.ts'
 import type { ServiceSettings } from '../../protocol/services.ts'
 import { setAlarmBy } from '../calls/alarm.ts'
@@ -11,14 +13,17 @@ import { type GuestOperation, performInGuest, toOperation } from '../relay/opera
 import type { HostRoute } from '../hosts/host-client.ts'
 import { attempt, logFailure, type Outcome, type Reply, reply } from '../http/outcome.ts'
 import { inForce, type LeaseChange, viewOfLease } from '../leases/leases.ts'
+import { type BorrowingRights, borrowingRights } from '../network/references.ts'
+import { type Admission, type PreviewDraft, Previews } from '../previews/previews.ts'
 import { Sealer } from '../secrecy/sealer.ts'
 import { applyPlan, withService } from '../services/plan.ts'
 import { Sessions } from '../sessions/sessions.ts'
 import { issueToken, type Rights } from '../sessions/tokens.ts'
+import { Collector } from '../trace/collector.ts'
 import { HostLink } from './host-link.ts'
 import { Listing } from './listing.ts'
 import { removeFromHost, startOnSomeHost } from './provisioning.ts'
-import { newRecord, notFound, RecordStore, type SandboxRecord, usageOf, viewOf } from './record.ts'
+import { newRecord, notFound, type Origin, RecordStore, type SandboxRecord, usageOf, viewOf } from './record.ts'
 import { Settings } from './settings.ts'
 
 /** Unfinished work is taken up again after this long. */
@@ -35,6 +40,8 @@ type Action =
   | { kind: 'standby'; tier: 'frozen' | 'disk' }
   | ({ kind: 'lease' } & LeaseChange)
   | ({ kind: 'token' } & Rights)
+  | ({ kind: 'answer' } & MachineAnswer)
+  | { kind: 'preview'; draft: PreviewDraft }
 type Operation = Action | GuestOperation
 export type SandboxRequest = Action | ({ kind: 'guest' } & GuestOrder)
 
@@ -52,6 +59,13 @@ export class SandboxObject extends DurableObject<Env> {
     retryLater: () => this.#retryLater(),
   })
   readonly #sessions = new Sessions(this.ctx, this.#store, this.#link)
+  readonly #shared = { env: this.env, kv: this.ctx.storage.kv, store: this.#store, link: this.#link }
+  readonly #previews = new Previews({ ...this.#shared, settings: this.#settings })
+  readonly #collector = new Collector({
+    ...this.#shared,
+    sealer: this.#sealer,
+    onApprovals: (approvals) => this.#sessions.announceApprovals(approvals),
+  })
   readonly #calls = new Calls<Operation>(this.ctx.storage, this.#sealer, (operation, context) =>
     this.#perform(operation, context).finally(() => this.#sessions.refresh(operation.kind === 'guest')),
   )
@@ -62,10 +76,8 @@ export class SandboxObject extends DurableObject<Env> {
     return this.#store.recordIfAny !== undefined
   }
 
-  create(id: string, projectId: string, settings: CreateSandbox): Promise<Outcome<Reply>> {
-    return attempt(
-      () => (this.#creating ??= this.#create(id, projectId, settings).finally(() => (this.#creating = null))),
-    )
+  create(origin: Origin, settings: CreateSandbox): Promise<Outcome<Reply>> {
+    return attempt(() => (this.#creating ??= this.#create(origin, settings).finally(() => (this.#creating = null))))
   }
 
   get(caller: Caller): Promise<Outcome<Reply>> {
@@ -82,8 +94,7 @@ export class SandboxObject extends DurableObject<Env> {
   }
 
   usage(caller: Caller): Promise<Outcome<Reply>> {
-    return attempt(async () => {
-      this.#require(caller)
+    return this.#for(caller, async () => {
       const status = await this.#link.currentStatus()
       return reply(usageOf(this.#store.record, status?.atMs ?? Date.now()))
     })
@@ -106,9 +117,59 @@ export class SandboxObject extends DurableObject<Env> {
   }
 
   leases(caller: Caller): Promise<Outcome<Reply>> {
-    return attempt(() =>
-      reply({ items: inForce(this.#require(caller).leases, Date.now()).map(viewOfLease), nextCursor: null }),
+    return this.#for(caller, ({ leases }) =>
+      reply({ items: inForce(leases, Date.now()).map(viewOfLease), nextCursor: null }),
     )
+  }
+
+  /** Reads the policy, after replacing it if one is given. */
+  network(caller: Caller, replacement?: Network): Promise<Outcome<Reply>> {
+    return this.#for(caller, async () => {
+      if (replacement) await this.#ready(null).then(() => this.#settings.putNetwork(replacement))
+      return reply(replacement ?? this.#store.record.settings.network)
+    })
+  }
+
+  approvals(caller: Caller): Promise<Outcome<Reply>> {
+    return this.#for(caller, () => this.#collector.currentApprovals())
+  }
+
+  trace(caller: Caller, after: number, limit: number): Promise<Outcome<Reply>> {
+    return this.#for(caller, () => this.#collector.trace(after, limit))
+  }
+
+  recording(caller: Caller): Promise<Outcome<Reply>> {
+    return this.#for(caller, () => this.#collector.recording())
+  }
+
+  clearRecording(caller: Caller): Promise<Outcome<void>> {
+    return this.#for(caller, () => this.#collector.clearRecording())
+  }
+
+  /** What a host may borrow for this sandbox. */
+  rightsOf(hostId: string, epoch: number): Promise<Outcome<BorrowingRights>> {
+    return attempt(() => borrowingRights(this.#store.record, this.#link.route, { hostId, epoch }))
+  }
+
+  previews(caller: Caller, apiOrigin: string): Promise<Outcome<Reply>> {
+    return this.#for(caller, () => reply({ items: this.#previews.list(apiOrigin), nextCursor: null }))
+  }
+
+  deletePreview(caller: Caller, id: string): Promise<Outcome<void>> {
+    return this.#for(caller, () => this.#previews.delete(id))
+  }
+
+  admitVisitor(port: number, tokenHash: string | null): Promise<Outcome<Admission>> {
+    return attempt(() => this.#previews.admit(port, tokenHash))
+  }
+
+  /** For a visitor who has been admitted, as is the next. */
+  previewScript(id: string): string {
+    return this.#previews.scriptOf(id)
+  }
+
+  awakeRoute(): Promise<Outcome<HostRoute>> {
+    return attempt(() => this.#wake().then(() => this.#link.route))
   }
 
   /** Says whether it had all these labels, and so was deleted. */
@@ -122,17 +183,13 @@ export class SandboxObject extends DurableObject<Env> {
   }
 
   start(caller: Caller, call: Call, request: SandboxRequest): Promise<Outcome<Reply | null>> {
-    return attempt(() => {
-      this.#require(caller)
-      return this.#calls.start(call, request.kind === 'guest' ? toOperation(this.#store, request) : request)
-    })
+    return this.#for(caller, () =>
+      this.#calls.start(call, request.kind === 'guest' ? toOperation(this.#store, request) : request),
+    )
   }
 
   follow(caller: Caller, callId: string): Promise<Outcome<Reply | null>> {
-    return attempt(() => {
-      this.#require(caller)
-      return this.#calls.follow(callId)
-    })
+    return this.#for(caller, () => this.#calls.follow(callId))
   }
 
   /** For bulk bytes, which the Worker streams to the host itself. `wake` makes sure that the route works. */
@@ -151,12 +208,13 @@ export class SandboxObject extends DurableObject<Env> {
     this.#store.observe(status)
     this.#store.update({})
     this.#settings.catchUp()
+    this.ctx.waitUntil(this.#collector.follow(status))
     await this.#announce()
   }
 
   /** Only for a session's upgrade, which RPC cannot carry. */
   override fetch(request: Request): Promise<Response> {
-    return this.#sessions.accept(request)
+    return this.#sessions.accept(request, () => this.#collector.approvals)
   }
 
   override webSocketMessage(socket: WebSocket, message: string | ArrayBuffer): void {
@@ -197,6 +255,10 @@ export class SandboxObject extends DurableObject<Env> {
     return record
   }
 
+  #for<Value>(caller: Caller, work: (record: SandboxRecord) => Value | Promise<Value>): Promise<Outcome<Value>> {
+    return attempt(() => work(this.#require(caller)))
+  }
+
   /** Waits for a create that is under way. */
   async #ready(caller: Caller | null): Promise<void> {
     if (caller) this.#require(caller)
@@ -219,6 +281,11 @@ export class SandboxObject extends DurableObject<Env> {
       return ended && reply(ended.result, operation.status)
     }
     if (operation.kind === 'token') return reply(await issueToken(this.env, this.#store.record, operation), 201)
+    if (operation.kind === 'preview') return reply(await this.#previews.create(operation.draft), 201)
+    if (operation.kind === 'answer')
+      return reply(
+        await this.#link.call(() => ({ method: 'POST', path: '/answer', json: operation }), AnsweredApproval),
+      )
     if (operation.kind === 'lease') return this.#changeLease(operation)
     const status = await this.#link.callForStatus({ method: 'POST', path: `/${operation.kind}`, json: operation })
     return reply(viewOf(this.#store.record, status))
@@ -237,10 +304,10 @@ export class SandboxObject extends DurableObject<Env> {
     await this.#link.callForStatus({ method: 'POST', path: '/wake' })
   }
 
-  async #create(id: string, projectId: string, settings: CreateSandbox): Promise<Reply> {
+  async #create(origin: Origin, settings: CreateSandbox): Promise<Reply> {
     if (!this.exists()) {
       await this.#retryLater()
-      await this.#store.saveWithEnv(settings.env, () => newRecord(id, projectId, settings))
+      await this.#store.saveWithEnv(settings.env, () => newRecord(origin, settings))
     }
     const found = this.#store.record
     if (found.stage === 'live') return reply(viewOf(found), 201)
@@ -279,7 +346,7 @@ export class SandboxObject extends DurableObject<Env> {
       await this.#retryLater()
       await removeFromHost(this.env, this.#store, this.#link)
       const { record } = this.#store
-      await this.#listing.retract(record)
+      await Promise.all([this.#listing.retract(record), this.#collector.erase()])
       // First here, so that this object cannot answer for the next sandbox of that name.
       this.#store.update({ settings: { ...record.settings, name: null } })
       await this.env.PROJECTS.getByName(record.projectId).release(record.id)

@@ -1,10 +1,12 @@
-import { hasCode } from '../../protocol/errors.ts'
+import { ApiError, hasCode } from '../../protocol/errors.ts'
 import { MachineStatus } from '../../protocol/host-api.ts'
+import type { Network } from '../../protocol/network.ts'
 import type { PatchSandbox } from '../../protocol/sandboxes.ts'
 import { Serial } from '../../protocol/serial.ts'
 import type { Env } from '../env.ts'
 import { logFailure, unwrap } from '../http/outcome.ts'
 import { changeLeases, type LeaseChange, type StoredLease } from '../leases/leases.ts'
+import { recordingsNamed, type References, requireApart, secretsNamed } from '../network/references.ts'
 import { applyPlan, isPlanDue } from '../services/plan.ts'
 import { type HostLink, QUICK_TIMEOUT_MS } from './host-link.ts'
 import type { Listing } from './listing.ts'
@@ -34,6 +36,9 @@ export class Settings {
     return this.#changes.add(async () => {
       const { id, projectId, settings } = store.record
       const { env, ...changed } = applyPatch({ ...settings, env: await store.env() }, makePatch(settings))
+      requireApart(env, changed.secrets)
+      const added = Object.entries(changed.secrets).filter(([variable, name]) => settings.secrets[variable] !== name)
+      await this.#check({ secrets: Object.fromEntries(added) })
       // Marked first: should the Worker die after the name is claimed, the alarm frees it again.
       store.update({ settledVersion: 0 })
       await retryLater()
@@ -48,30 +53,64 @@ export class Settings {
     })
   }
 
-  changeLease(change: LeaseChange): Promise<StoredLease[]> {
-    const { store, retryLater } = this.#parts
+  /** For what needs no look-up. `revise` may throw, and then nothing changes. */
+  change(revise: (record: SandboxRecord) => Partial<SandboxRecord>): Promise<void> {
     return this.#changes.add(async () => {
-      const leases = changeLeases(store.record.leases, change, Date.now())
-      store.update({ leases, version: store.record.version + 1 })
-      await retryLater()
+      await this.#store(revise(this.#parts.store.record))
       await this.#settle()
-      return leases
     })
+  }
+
+  async changeLease(change: LeaseChange): Promise<StoredLease[]> {
+    let leases: StoredLease[] = []
+    await this.change((record) => ({ leases: (leases = changeLeases(record.leases, change, Date.now())) }))
+    return leases
+  }
+
+  /** Resolves once the host enforces it. */
+  putNetwork(network: Network): Promise<void> {
+    const { store, link } = this.#parts
+    return this.#changes.add(async () => {
+      await this.#check({ network })
+      const { settings, networkVersion } = store.record
+      await this.#store({ settings: { ...settings, network }, networkVersion: networkVersion + 1 })
+      await link
+        .callForStatus({ method: 'PUT', path: '/settings', json: machineSettings(store.record) })
+        .catch((error: unknown) => {
+          if (!hasCode(error, 'unavailable')) throw error
+          throw new ApiError(
+            'unavailable',
+            `The policy is stored, and not in force until its host has it. ${error.message}`,
+          )
+        })
+      await this.#settle()
+    })
+  }
+
+  async #check(references: References): Promise<void> {
+    const { env, store } = this.#parts
+    const { projectId } = store.record
+    if (secretsNamed(references).length + recordingsNamed(references).length > 0)
+      unwrap(await env.PROJECTS.getByName(projectId).checkReferences(projectId, references))
+  }
+
+  async #store(change: Partial<SandboxRecord>): Promise<void> {
+    const { store, retryLater } = this.#parts
+    store.update({ ...change, version: store.record.version + 1 })
+    await retryLater()
   }
 
   settle(): Promise<void> {
     return this.#changes.add(() => this.#settle())
   }
 
-  /** For a guest that has just reported: it may have woken, or booted, with older services than it should have. */
+  /** For a host that has just reported. It may have been away, and its guest may have older services than it should. */
   catchUp(): void {
     const { record } = this.#parts.store
-    if (
-      record.stage === 'live' &&
-      record.status?.condition.state === 'running' &&
-      isPlanDue(record) &&
-      this.#changes.length === 0
-    )
+    if (record.stage !== 'live' || this.#changes.length > 0) return
+    if (record.settledVersion !== record.version)
+      this.settle().catch((error: unknown) => logFailure('settings were not handed on', error))
+    else if (record.status?.condition.state === 'running' && isPlanDue(record))
       void this.#changes.add(() => this.#applyPlan())
   }
 

@@ -28,6 +28,11 @@ export class Sealer {
 
   /** The value is authenticated, so it has the type that it was sealed with. */
   async open<Value>(sealed: Uint8Array): Promise<Value> {
+    return JSON.parse(new TextDecoder().decode(await this.openBytes(sealed)))
+  }
+
+  /** The value's JSON, for a caller who only passes it on. */
+  async openBytes(sealed: Uint8Array): Promise<Uint8Array> {
     if (sealed[0] !== FORMAT) throw new Error(`sealed data has format ${sealed[0]}, which this Worker cannot read`)
     const parameters = { name: 'AES-GCM', iv: sealed.subarray(1, 1 + NONCE_BYTES) }
     const plain = await crypto.subtle.decrypt(
@@ -35,6 +40,6 @@ export class Sealer {
       await (this.#key ??= this.#load()),
       sealed.subarray(1 + NONCE_BYTES),
     )
-    return JSON.parse(new TextDecoder().decode(plain))
+    return new Uint8Array(plain)
   }
 }

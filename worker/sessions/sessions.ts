@@ -3,6 +3,7 @@ import { toBytes } from '../../protocol/bytes.ts'
 import { ApiError, errorResponse } from '../../protocol/errors.ts'
 import { newId } from '../../protocol/ids.ts'
 import { LIMITS } from '../../protocol/limits.ts'
+import type { Approval } from '../../protocol/network.ts'
 import { parseInput, parseJson } from '../../protocol/parse.ts'
 import { ClientMessage, MessageId, type SessionState } from '../../protocol/session.ts'
 import { CLOSE, KEEP_ALIVE } from '../../protocol/session-codes.ts'
@@ -55,7 +56,7 @@ export class Sessions {
     if (this.#members.size > 0) log('info', 'sessions woke from hibernation', { sandbox: store.recordIfAny?.id })
   }
 
-  async accept(request: Request): Promise<Response> {
+  async accept(request: Request, approvals: () => Approval[]): Promise<Response> {
     const admission = Admission.parse(JSON.parse(decodeURIComponent(request.headers.get(ADMISSION_HEADER) ?? '')))
     // The last report may be behind a change that the client has just made.
     await this.#link.currentStatus()
@@ -87,6 +88,7 @@ export class Sessions {
       expiresAt: toTime(admission.expiresAtMs),
       ...state,
     })
+    if (approvals().length > 0) client.send({ type: 'approvals', approvals: approvals() })
     this.#announcePresence()
     await setAlarmBy(this.#ctx.storage, admission.expiresAtMs)
     return new Response(null, { status: 101, webSocket: theirs })
@@ -130,6 +132,10 @@ export class Sessions {
       if (record?.stage === 'live') subscriptions.resume(isAwake || state?.state !== 'standby')
       else client.close(CLOSE.sandboxDeleted, 'The sandbox was deleted.')
     }
+  }
+
+  announceApprovals(approvals: Approval[]): void {
+    for (const client of this.#clients()) client.send({ type: 'approvals', approvals })
   }
 
   /** Call it from the alarm. */

@@ -68,10 +68,10 @@ test('a lease, a terminal or work in the guest is named, and keeps it awake unti
         const work = { keepAwake: reason === 'keepAwake', foregroundJob: reason === 'foregroundJob' }
         if (reason === 'lease') activity.leasedUntilMs = nowMs + ticks * TICK_MS + 1
         if (reason === 'keepAwake') activity.doubtWork(nowMs, { keepAwake: true })
-        if (reason === 'foregroundJob') activity.terminalMoved(nowMs)
+        if (reason === 'foregroundJob') activity.moved('terminal', nowMs)
         for (let tick = 0; tick < ticks; tick++) {
           nowMs += TICK_MS
-          if (reason === 'terminal') activity.terminalMoved(nowMs)
+          if (reason === 'terminal') activity.moved('terminal', nowMs)
           tickAt(activity, nowMs, work)
           if (reason) activeUntilMs = nowMs
           const [quietMs, isIdle] = [nowMs - activeUntilMs, activity.isIdle(nowMs, idleSeconds)]
@@ -91,7 +91,7 @@ test('it does not sleep on an answer from before the last keystroke', () => {
   const activity = new Activity()
   using _terminal = activity.attachTerminal()
   tickAt(activity, 0, NO_WORK)
-  activity.terminalMoved(1)
+  activity.moved('terminal', 1)
   activity.observe(9000, () => 0)
   expect(activity.isIdle(9000, 1)).toBe(false)
   activity.guestAnswered(9000, NO_WORK)

@@ -1,0 +1,79 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { type Command, InvalidArgumentError } from 'commander'
+import type { TraceEvent } from '../../sdk/index.ts'
+import { command, type JsonOption, print, printable, printIfJson, printList } from '../output.ts'
+import { parseNumber, wholeNumber } from '../values.ts'
+import { findSandbox } from './options.ts'
+import { policyOf, type PolicyOptions, withPolicyOptions } from './policy-options.ts'
+
+const FOLLOW_MS = 1000
+
+function describe({ seq, at, type, ...rest }: TraceEvent): string {
+  const details = Object.entries(rest).flatMap(([name, value]) =>
+    value === null
+      ? []
+      : `${name}=${typeof value === 'string' && /^[^\s"]+$/.test(value) ? value : JSON.stringify(value)}`,
+  )
+  return printable([seq, at, type, ...details].join(' '))
+}
+
+async function printTrace(
+  reference: string,
+  options: JsonOption & { after?: number; follow?: boolean },
+): Promise<void> {
+  const sandbox = await findSandbox(reference)
+  for (let { after } = options; ; await sleep(FOLLOW_MS)) {
+    for await (const event of sandbox.trace({ after })) {
+      console.log(options.json ? JSON.stringify(event) : describe(event))
+      after = event.seq
+    }
+    if (!options.follow) return
+  }
+}
+
+export function addNetworkCommands(parent: Command): void {
+  const group = parent.command('network').description('decide and see what a sandbox may reach')
+
+  command(group, 'get <sandbox>', 'print its policy').action(async (reference: string) =>
+    print({ json: true }, await (await findSandbox(reference)).network.get()),
+  )
+
+  withPolicyOptions(command(group, 'set <sandbox>', 'replace its policy, without waking it')).action(
+    async (reference: string, options: JsonOption & PolicyOptions) => {
+      const policy = policyOf(options)
+      if (!policy) throw new InvalidArgumentError('Give the policy, with --network, --allow or another flag.')
+      printIfJson(options, await (await findSandbox(reference)).network.set(policy))
+    },
+  )
+
+  command(group, 'approvals <sandbox>', 'list what ask rules are holding').action(
+    async (reference: string, options: JsonOption) =>
+      printList(
+        options,
+        await (await findSandbox(reference)).network.approvals(),
+        ['ID', 'HOST', 'PORT', 'METHOD', 'PATH', 'RULE', 'EXPIRES'],
+        ({ id, host, port, method, path, rule, expiresAt }) => [id, host, port, method, path, rule, expiresAt],
+      ),
+  )
+
+  for (const verb of ['approve', 'deny'] as const) {
+    command(group, `${verb} <sandbox> <approval>`, `${verb} what an ask rule is holding`)
+      .option('--remember-seconds <n>', 'answer the same for this long, for this rule, host and port', parseNumber)
+      .action(async (reference: string, id: string, { json, ...options }: JsonOption & { rememberSeconds?: number }) =>
+        printIfJson({ json }, await (await findSandbox(reference)).network[verb](id, options)),
+      )
+  }
+
+  command(group, 'recording <sandbox>', 'print what it has recorded, as HAR')
+    .option('--clear', 'drop it instead')
+    .action(async (reference: string, options: JsonOption & { clear?: boolean }) => {
+      const { network } = await findSandbox(reference)
+      if (options.clear) printIfJson(options, await network.clearRecording().then(() => ({ cleared: true })))
+      else console.log(JSON.stringify(await network.recording()))
+    })
+
+  command(parent, 'trace <sandbox>', "print a sandbox's trace, an event a line, without waking it")
+    .option('--after <seq>', 'only the events after this one', wholeNumber(0, Number.MAX_SAFE_INTEGER))
+    .option('-f, --follow', 'go on with new events')
+    .action(printTrace)
+}

@@ -1,0 +1,61 @@
+// A network policy from flags and a file.
+import { type Command, InvalidArgumentError } from 'commander'
+import { parseRange } from '../../protocol/host-names.ts'
+import { LIMITS } from '../../protocol/limits.ts'
+import { Network, type Rule } from '../../protocol/network.ts'
+import { parseInput } from '../../protocol/parse.ts'
+import { isPreset, PRESETS } from '../../protocol/presets.ts'
+import { readJsonFile } from '../text-files.ts'
+
+export interface PolicyOptions {
+  network?: string
+  allow?: Rule[]
+  deny?: Rule[]
+  ask?: Rule[]
+  record?: boolean
+  replay?: string
+}
+
+/** `npm`, `api.example.com`, `*.example.com:443`, `10.0.0.0/8` or `[2001:db8::1]:443`. */
+export function parseRule(text: string, action: Rule['action']): Rule {
+  const [, where = text, port] = parseRange(text) ? [] : (/^\[?(.+?)\]?:(\d+)$/.exec(text) ?? [])
+  const rest = { action, ...(port && { ports: [Number(port)] }) }
+  if (isPreset(where)) return { preset: where, ...rest }
+  if (parseRange(where)) return { cidr: where, ...rest }
+  if (/[.*]/.test(where)) return { host: where, ...rest }
+  throw new InvalidArgumentError(`Give a host, a range or one of the presets: ${Object.keys(PRESETS).join(', ')}.`)
+}
+
+function adding(action: Rule['action']): (text: string, earlier?: Rule[]) => Rule[] {
+  return (text, earlier = []) => [...earlier, parseRule(text, action)]
+}
+
+export function withPolicyOptions(target: Command): Command {
+  return target
+    .option('--network <none|open|file>', 'no network, all of it, or a policy in a JSON file')
+    .option(
+      '--allow <host>',
+      'allow a host[:port], range or preset, and by default nothing else; repeatable',
+      adding('allow'),
+    )
+    .option('--deny <host>', 'deny one, ahead of all other rules; repeatable', adding('deny'))
+    .option('--ask <host>', 'hold connections to one until they are approved; repeatable', adding('ask'))
+    .option('--record', 'record its HTTP traffic')
+    .option('--replay <recording>', 'answer from a recording whatever no other rule takes')
+}
+
+function baseOf({ network, allow }: PolicyOptions): Network {
+  if (network === undefined) return { default: allow ? 'deny' : 'allow', rules: [] }
+  if (network === 'none' || network === 'open') return { default: network === 'none' ? 'deny' : 'allow', rules: [] }
+  return readJsonFile(network, 4 * LIMITS.policyBytes, (json) => parseInput(Network, json))
+}
+
+/** Undefined if no flag asks for one. */
+export function policyOf(options: PolicyOptions): Network | undefined {
+  const { network, allow = [], deny = [], ask = [], record, replay } = options
+  const flagged = [...deny, ...ask, ...allow]
+  if (network === undefined && flagged.length === 0 && !record && replay === undefined) return undefined
+  const base = baseOf(options)
+  const last: Rule[] = replay === undefined ? [] : [{ host: '*', action: 'replay', recording: replay }]
+  return { ...base, ...(record && { record }), rules: [...flagged, ...base.rules, ...last] }
+}

@@ -1,0 +1,236 @@
+import type http from 'node:http'
+import { finished, pipeline } from 'node:stream/promises'
+import { endToEnd, type Header, valuesOf } from '../../protocol/headers.ts'
+import { canonicalHost, parseAddress } from '../../protocol/host-names.ts'
+import { secretsOf } from '../../protocol/network.ts'
+import { headersOf, switchProtocols, toHeaderBytes } from '../sockets/http.ts'
+import { splice } from '../sockets/splice.ts'
+import type { TraceFields } from '../trace/trace.ts'
+import type { EgressContext } from './context.ts'
+import { forward, type Reply, StaleConnection } from './forward.ts'
+import { inject, isBoundTo } from './injection.ts'
+import { spellingsOf } from './mask.ts'
+import type { Ruling, Target } from './policy.ts'
+import { Tap, toHarEntry } from './recorder.ts'
+import { describeRuling, describeTarget, Refusal, toRefusal } from './refusal.ts'
+import type { Request, Verdicts } from './verdicts.ts'
+
+const EVENT_TYPES: Partial<Record<Ruling['action'], string>> = {
+  respond: 'egress.responded',
+  replay: 'egress.replayed',
+}
+
+/** The opened connection that an exchange is on. */
+export interface Opened {
+  context: EgressContext
+  target: Target
+  verdicts: Verdicts
+  origin: http.Agent
+  tls: { serverName: string | null } | null
+  /** Cuts the guest's connection, and wakes the guest to tell it. */
+  breakOff(): void
+}
+
+function hostIn(authority: string): string {
+  return canonicalHost(authority.replace(/:\d*$/, '')) ?? authority
+}
+
+/** One request of the guest's, and its reply. */
+export class Exchange {
+  readonly #opened: Opened
+  readonly #incoming: http.IncomingMessage
+  readonly #response: http.ServerResponse
+  readonly #isUpgrade: boolean
+  readonly #headers: Header[]
+  readonly #request: Request
+  /** Each host that the request names: by SNI, in `Host`, and in its first line if that is for a proxy. */
+  readonly #claims: (string | null)[]
+  readonly #left = new AbortController()
+  readonly #event: TraceFields = { type: 'egress.allowed' }
+  #isOut = false
+
+  constructor(opened: Opened, incoming: http.IncomingMessage, response: http.ServerResponse, isUpgrade: boolean) {
+    this.#opened = opened
+    this.#incoming = incoming
+    this.#response = response
+    this.#isUpgrade = isUpgrade
+    this.#headers = endToEnd(headersOf(incoming))
+    const { method = '', url = '' } = incoming
+    const [, authority, target = url] =
+      method === 'CONNECT' ? [url, url, ''] : (/^\w+:\/\/([^/?#]*)(.*)$/s.exec(url) ?? [])
+    this.#request = { method, target, path: target.replace(/[?#].*/s, '') || '/' }
+    const named = [...valuesOf(this.#headers, 'host'), ...(authority === undefined ? [] : [authority])]
+    this.#claims = [opened.tls?.serverName ?? null, ...named.map(hostIn)]
+  }
+
+  /** Why it may not go on under today's policy, or null. */
+  get objection(): Refusal | null {
+    const { verdicts } = this.#opened
+    if (!this.#isOut) return null
+    // After any other upgrade, the connection could carry requests that no rule has seen.
+    const hidesRequests = this.#isUpgrade && this.#incoming.headers.upgrade?.toLowerCase() !== 'websocket'
+    return verdicts.against(this.#request, this.#claims) ?? (hidesRequests ? verdicts.against(null, []) : null)
+  }
+
+  /** For when the guest's connection has closed. */
+  abandon(): void {
+    this.#left.abort()
+  }
+
+  /** Resolves with its trace event when it is over. With a refusal, that is all the guest gets. */
+  async run(refusal: Refusal | null): Promise<TraceFields> {
+    const { method, path } = this.#request
+    Object.assign(this.#event, { method, path: path.slice(0, 1000) })
+    this.#response.sendDate = false
+    try {
+      if (refusal) throw refusal
+      await this.#carryOut()
+    } catch (error) {
+      this.#fail(error)
+    } finally {
+      this.#isOut = false
+    }
+    // Its failure is the guest's leaving, after which there is nothing to wait for.
+    if (this.#response.writableEnded) await finished(this.#response, { signal: this.#left.signal }).catch(() => {})
+    return this.#event
+  }
+
+  #fail(error: unknown): void {
+    if (this.#left.signal.aborted && !(error instanceof Refusal)) {
+      this.#event.reason = 'The guest closed the connection before the reply had ended.'
+      return
+    }
+    const refusal = toRefusal(error, this.#opened.target)
+    Object.assign(this.#event, refusal.event)
+    if (this.#response.headersSent || error instanceof StaleConnection) return this.#opened.breakOff()
+    const answer = refusal.toAnswer(this.#incoming.headers.accept)
+    this.#response.shouldKeepAlive = false
+    this.#sendWhole(answer, answer.body)
+  }
+
+  async #carryOut(): Promise<void> {
+    const { context, verdicts } = this.#opened
+    const startedAt = new Date()
+    const ruling = await verdicts.decide(this.#request, this.#left.signal)
+    Object.assign(this.#event, { type: EVENT_TYPES[ruling.action] ?? 'egress.allowed', rule: ruling.label })
+    const isRecorded = context.policy.network.record === true && !this.#isUpgrade
+    const room = isRecorded ? context.recordingRoom : { bytes: 0 }
+    using sent = new Tap(room)
+    using received = new Tap(room)
+
+    const isLocal = ruling.action === 'respond' || ruling.action === 'replay'
+    if (isLocal && !this.#isUpgrade) for await (const chunk of this.#incoming) sent.add(chunk)
+    const reply = await (isLocal ? this.#answerLocally(ruling, sent) : this.#forward(ruling, isRecorded ? sent : null))
+    const waitMs = Date.now() - startedAt.getTime()
+    await this.#send(reply, isRecorded ? received : null)
+    if (!isRecorded) return
+    const request = { method: this.#request.method, url: this.#url, headers: this.#headers, body: sent }
+    const response = { ...reply, statusText: this.#response.statusMessage, body: received }
+    context.trace.addExchange(toHarEntry({ startedAt, waitMs, request, response }))
+  }
+
+  get #url(): string {
+    const { target, tls } = this.#opened
+    const url = `${tls ? 'https' : 'http'}://${describeTarget(target)}${this.#request.target}`
+    return URL.parse(url)?.href ?? url
+  }
+
+  async #answerLocally(ruling: Ruling, sent: Tap): Promise<Reply> {
+    const { response, recording = '', ignoreBody } = ruling.rule ?? {}
+    if (response) {
+      const { status = 200, body = '' } = response
+      const headers = Object.entries(response.headers ?? {}).map(([name, value]): Header => [
+        name,
+        toHeaderBytes(value),
+      ])
+      if (body && valuesOf(headers, 'content-type').length === 0)
+        headers.push(['Content-Type', /^\s*[[{]/.test(body) ? 'application/json' : 'text/plain; charset=utf-8'])
+      return { status, headers, body: Buffer.from(body) }
+    }
+    const { context } = this.#opened
+    const tape = await context.outside.loans.tapeOf(context.record, recording)
+    const asked = { method: this.#request.method, url: this.#url, bodySha256: ignoreBody ? null : sent.sha256 }
+    const played = tape.play(asked, context.positionsIn(recording))
+    if (played?.body) return { ...played, body: played.body }
+    const hasOtherBody = tape.has({ ...asked, bodySha256: null })
+    const problem = played ? 'was too large to be kept in' : hasOtherBody ? 'has another body in' : 'is not in'
+    this.#event.unrecorded = true
+    const what = `${asked.method} ${asked.url.replace(/\?.*/s, '?…').slice(0, 700)}`
+    const message = `${what} ${problem} the recording "${recording}", which ${describeRuling(ruling)} replays.`
+    throw new Refusal('egress_denied', ruling.label, message)
+  }
+
+  /** Whether the server's certificate will have been verified for the one host that everything names. */
+  get #mayCarrySecrets(): boolean {
+    const { target, tls } = this.#opened
+    const [serverName, ...named] = this.#claims
+    const isAskedFor = (serverName ?? parseAddress(target.host)?.toString()) === target.host
+    return (
+      tls !== null &&
+      isAskedFor &&
+      named.length === 1 &&
+      named[0] === target.host &&
+      Boolean(this.#incoming.url?.startsWith('/'))
+    )
+  }
+
+  async #forward(ruling: Ruling, sent: Tap | null): Promise<Reply> {
+    const { context, target, origin, tls } = this.#opened
+    const given = context.record.settings.secrets
+    const needsSecrets =
+      tls && (given.length > 0 || context.policy.network.rules.some((rule) => secretsOf(rule).length > 0))
+    const { secrets = [] } = needsSecrets ? await context.outside.loans.loanOf(context.record) : {}
+    this.#isOut = true
+    const { objection } = this
+    if (objection) throw objection
+
+    const { headers, used, encoded } = this.#mayCarrySecrets
+      ? inject(this.#headers, { host: target.host, ruling, secrets, given })
+      : { headers: this.#headers, used: [], encoded: [] }
+    if (used.length > 0) this.#event.secrets = used
+    const bound = secrets.filter((secret) => isBoundTo(secret, target.host)).map(({ value }) => value)
+    const hidden = [...bound, ...encoded].flatMap(spellingsOf)
+    const isRead = hidden.length > 0 || sent !== null
+    const [request, signal] = [this.#incoming, this.#left.signal]
+    const replying = forward({ request, headers, isUpgrade: this.#isUpgrade, origin, hidden, isRead, signal })
+    if (sent) request.on('data', (chunk: Buffer) => sent.add(chunk))
+    return replying
+  }
+
+  #writeHead({ status, statusText, headers }: Omit<Reply, 'body'>): void {
+    this.#response.writeHead(status, statusText, headers.flat())
+    this.#event.status = status
+  }
+
+  #sendWhole(reply: Omit<Reply, 'body'>, body: Buffer): void {
+    const hasLength = valuesOf(reply.headers, 'content-length').length > 0 || [204, 304].includes(reply.status)
+    this.#writeHead(
+      hasLength ? reply : { ...reply, headers: [...reply.headers, ['Content-Length', String(body.length)]] },
+    )
+    this.#response.end(body)
+  }
+
+  async #send(reply: Reply, received: Tap | null): Promise<void> {
+    const { status, headers, body, switched } = reply
+    if (switched) {
+      const { socket } = this.#incoming
+      this.#event.status = status
+      this.#response.detachSocket(socket)
+      switchProtocols(socket, status, headers)
+      splice(socket, switched.socket, switched.mask)
+      // However it ends, the connection is over.
+      return finished(socket).catch(() => {})
+    }
+    if (!Array.isArray(body)) {
+      received?.add(body)
+      return this.#sendWhole(reply, body)
+    }
+    this.#writeHead(reply)
+    // A stream's first event may be long in coming.
+    if (body[0].readableLength === 0) this.#response.flushHeaders()
+    const sending = pipeline([...body, this.#response], { end: false, signal: this.#left.signal })
+    if (received) body.at(-1)?.on('data', (chunk: Buffer) => received.add(chunk))
+    await sending
+    this.#response.end()
+  }
+}

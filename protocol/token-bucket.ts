@@ -1,0 +1,31 @@
+/** Lets `perSecond` through on average, and up to `burst` at once. It starts out full. */
+export class TokenBucket {
+  readonly #perMs: number
+  readonly #burst: number
+  #tokens: number
+  #atMs = -Infinity
+
+  constructor(perSecond: number, burst: number) {
+    this.#perMs = perSecond / 1000
+    this.#burst = this.#tokens = burst
+  }
+
+  #refill(nowMs: number): void {
+    this.#tokens = Math.min(this.#burst, this.#tokens + Math.max(0, nowMs - this.#atMs) * this.#perMs)
+    this.#atMs = nowMs
+  }
+
+  tryTake(nowMs: number): boolean {
+    this.#refill(nowMs)
+    if (this.#tokens < 1) return false
+    this.#tokens--
+    return true
+  }
+
+  /** Takes them in any case, and returns how many milliseconds to wait before using them. */
+  borrow(count: number, nowMs: number): number {
+    this.#refill(nowMs)
+    this.#tokens -= count
+    return Math.max(0, -this.#tokens / this.#perMs)
+  }
+}

@@ -1,0 +1,105 @@
+import fs from 'node:fs'
+import http from 'node:http'
+import net from 'node:net'
+import { Readable } from 'node:stream'
+import { afterAll, describe, expect, test } from 'vitest'
+import { curl, statuses, traceOf, trusting, useConnectedPlatform, webServer } from '../e2e/internet.ts'
+import { sh } from '../e2e/platform.ts'
+
+describe.for([
+  ['addresses', [], '127.0.0.1'],
+  ['names', ['--egress-proxy-resolves'], 'a.test'],
+])("an operator's proxy that is given %s", async ([, flags, told]) => {
+  const connects = []
+  const proxy = http.createServer().on('connect', ({ url, headers }, near) => {
+    connects.push({ url, credentials: atob(headers['proxy-authorization'].split(' ')[1]) })
+    if (url.endsWith(':25')) return near.end('HTTP/1.1 403 Forbidden\r\n\r\n')
+    const far = net.connect(Number(url.split(':')[1]), '127.0.0.1', () => near.write('HTTP/1.1 200 OK\r\n\r\n'))
+    near
+      .on('error', () => far.destroy())
+      .pipe(far)
+      .on('error', () => near.destroy())
+      .pipe(near)
+  })
+  await new Promise((resolve) => proxy.listen(0, '127.0.0.1', resolve))
+  afterAll(() => void proxy.close())
+  const platform = useConnectedPlatform(() => [
+    '--egress-proxy',
+    `http://me:p%40ss@127.0.0.1:${proxy.address().port}`,
+    ...flags,
+  ])
+
+  test('carries all egress, after the policy has had its say', async () => {
+    const rules = [
+      { host: 'a.test', path: '/opened', action: 'allow' },
+      { host: 'b.test', action: 'deny' },
+    ]
+    const sandbox = await trusting(await platform.sandbox())
+    const [secure, plain] = [await webServer(), await webServer(undefined, { secure: false })]
+    expect(await statuses(sandbox, secure.url('a.test'), plain.url('a.test'), plain.url('10.0.0.1'))).toEqual([
+      200, 200, 403,
+    ])
+    await sandbox.network.set({ rules })
+    expect(await statuses(sandbox, secure.url('a.test', '/opened'), secure.url('b.test'))).toEqual([200, 403])
+    expect(connects).toEqual(
+      [secure, plain, secure].map(({ port }) => ({ url: `${told}:${port}`, credentials: 'me:p@ss' })),
+    )
+    expect([secure.sockets.length, plain.sockets.length]).toEqual([2, 1])
+    expect((await curl(sandbox, 'http://a.test:25'))[0].body).toContain("the operator's proxy answered with status 403")
+    expect(platform.asked.includes('a.test')).toBe(told !== 'a.test')
+    expect(platform.filesWith('p%40ss')).toEqual([])
+  })
+})
+
+describe('under load', () => {
+  const platform = useConnectedPlatform()
+  const blobs = () => fs.globSync('worker/state/r2/*/blobs/*', { cwd: platform.home })
+
+  test('a long trace overflows to R2, reads back whole, and is gone with its sandbox', async () => {
+    const REQUESTS = 4000
+    const rules = [{ host: 'a.test', action: 'respond', response: { status: 204 } }]
+    const sandbox = await platform.sandbox({ network: { rules, limits: { requestsPerSecond: 2000 } } })
+    await sh(sandbox, ['curl', '-sS', `http://a.test/${'x'.repeat(200)}/[1-${REQUESTS}]`])
+    const events = await traceOf(sandbox)
+    expect(events.map(({ seq }) => seq)).toEqual(events.map((_, index) => index + 1))
+    const numbers = events
+      .filter(({ type }) => type === 'egress.responded')
+      .map(({ path }) => Number(path.split('/')[2]))
+    expect(numbers).toEqual(Array.from({ length: REQUESTS }, (_, index) => index + 1))
+    expect(blobs().length).toBeGreaterThanOrEqual(2)
+    expect(platform.filesWith('x'.repeat(200), 'worker')).toEqual([])
+    await sandbox.delete()
+    await expect.poll(blobs).toEqual([])
+  })
+
+  test.for([
+    ['passed through', {}],
+    ['opened and masked', { headers: { Authorization: '{{secret.key}}' } }],
+  ])('invariant 9: 512 MiB, %s, reach a reader who stalls, in flat memory', async ([, rule]) => {
+    const MIB = 512
+    await platform.catnap.secrets.set('key', { value: 'a-value-to-mask', hosts: ['a.test'] })
+    const chunk = Buffer.alloc(1 << 20, 'a-')
+    const server = await webServer((_, response) =>
+      Readable.from(Array.from({ length: MIB }, () => chunk)).pipe(response),
+    )
+    const sandbox = await trusting(
+      await platform.sandbox({ network: { rules: [{ host: 'a.test', action: 'allow', ...rule }] } }),
+    )
+    const growthMiB = platform.watchMemory()
+    expect(await sh(sandbox, `curl -sS ${server.url('a.test')} | (sleep 5; wc -c)`)).toBe(String(MIB << 20))
+    expect(growthMiB()).toBeLessThan(128)
+  })
+
+  test('hundreds of connections at once all get their bytes, and leave none behind', async () => {
+    const server = await webServer((_, response) => response.end(Buffer.alloc(400_000)), { secure: false })
+    const sandbox = await platform.sandbox({ memoryMiB: 512 })
+    const fetchAll = `curl -s -Z --parallel-immediate --parallel-max 200 -H 'Connection: close' -w '%{stderr}%{http_code} %{size_download}\\n'`
+    expect(
+      await sh(sandbox, `${fetchAll} '${server.url('a.test', '/[1-600]')}' 2>&1 >/dev/null | sort | uniq -c | xargs`),
+    ).toBe('600 200 400000')
+    await expect.poll(() => server.sockets.filter(({ destroyed }) => !destroyed)).toEqual([])
+    await expect
+      .poll(async () => (await traceOf(sandbox)).filter(({ type }) => type === 'egress.allowed').length)
+      .toBe(600)
+  })
+})

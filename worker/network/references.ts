@@ -1,0 +1,69 @@
+// What a sandbox's settings name of its project's secrets and recordings.
+import { ApiError } from '../../protocol/errors.ts'
+import { patternsOverlap } from '../../protocol/host-names.ts'
+import { hostsOf, type Network, secretsOf } from '../../protocol/network.ts'
+import type { HostRoute } from '../hosts/host-client.ts'
+import type { Library } from '../recordings/library.ts'
+import type { SandboxRecord } from '../sandboxes/record.ts'
+import type { Vault } from '../secrets/vault.ts'
+
+const MAX_RECORDINGS = 20
+
+export interface References {
+  network?: Network
+  secrets?: Record<string, string>
+}
+
+export function secretsNamed({ network, secrets = {} }: References): string[] {
+  return [...new Set([...Object.values(secrets), ...(network?.rules.flatMap(secretsOf) ?? [])])]
+}
+
+export function recordingsNamed({ network }: References): string[] {
+  return [...new Set(network?.rules.flatMap(({ recording }) => recording ?? []))]
+}
+
+export interface BorrowingRights {
+  projectId: string
+  route: HostRoute
+  secrets: string[]
+  recordings: string[]
+}
+
+/** Only the host that has the sandbox in its present epoch gets anything, and only what the settings name. */
+export function borrowingRights(
+  { projectId, stage, settings }: SandboxRecord,
+  route: HostRoute,
+  asker: Pick<HostRoute, 'hostId' | 'epoch'>,
+): BorrowingRights {
+  if (stage === 'deleting' || route.hostId !== asker.hostId || route.epoch !== asker.epoch)
+    throw new ApiError('stale_epoch', 'This host does not have the sandbox in its present epoch.')
+  return { projectId, route, secrets: secretsNamed(settings), recordings: recordingsNamed(settings) }
+}
+
+function invalid(message: string): ApiError {
+  return new ApiError('invalid_request', message)
+}
+
+export function requireApart(env: Record<string, string>, secrets: Record<string, string>): void {
+  const twice = Object.keys(secrets).find((name) => Object.hasOwn(env, name))
+  if (twice !== undefined) throw invalid(`The variable ${twice} is in both env and secrets. Keep it in one.`)
+}
+
+/** A mistyped name is refused now, and not found out by a request that fails later. */
+export async function checkReferences(references: References, vault: Vault, library: Library): Promise<void> {
+  const missing = secretsNamed(references).find((name) => !vault.find(name))
+  if (missing)
+    throw invalid(`This project has no secret "${missing}". Store it first, with PUT /v1/secrets/${missing}.`)
+  for (const [index, rule] of references.network?.rules.entries() ?? []) {
+    for (const name of secretsOf(rule)) {
+      const bound = vault.find(name)?.hosts ?? []
+      if (!bound.some((host) => hostsOf(rule).some((pattern) => patternsOverlap(host, pattern))))
+        throw invalid(`rules.${index}: the secret "${name}" can be sent only to ${bound.join(', ')}.`)
+    }
+  }
+  const recordings = recordingsNamed(references)
+  if (recordings.length > MAX_RECORDINGS) throw invalid(`A policy may replay at most ${MAX_RECORDINGS} recordings.`)
+  for (const name of recordings)
+    if (!(await library.has(name)))
+      throw invalid(`This project has no recording "${name}". Store it first, with PUT /v1/recordings/${name}.`)
+}

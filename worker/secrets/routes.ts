@@ -1,0 +1,42 @@
+import { Empty, pageOf } from '../../protocol/fields.ts'
+import { PutSecret, Secret } from '../../protocol/secrets.ts'
+import { unwrap } from '../http/outcome.ts'
+import { type App, type Input, nameParameter, NoBody, noContent, parameter, route } from '../http/route.ts'
+import type { ProjectObject } from '../projects/project-object.ts'
+
+function projectOf({ env, projectId }: Input): DurableObjectStub<ProjectObject> {
+  return env.PROJECTS.getByName(projectId)
+}
+
+export function addSecretRoutes(app: App): void {
+  const all = { path: '/v1/secrets', access: 'viewer', method: 'get', query: Empty, body: NoBody } as const
+  const one = { ...all, path: '/v1/secrets/{secret}', replies: { 200: Secret } } as const
+
+  route(
+    app,
+    { ...all, summary: 'List secrets, without their values', replies: { 200: pageOf(Secret) } },
+    async (input) => Response.json({ items: await projectOf(input).secrets(), nextCursor: null }),
+  )
+
+  route(app, { ...one, summary: 'Read a secret, without its value' }, async (input) =>
+    Response.json(unwrap(await projectOf(input).secret(parameter(input, 'secret').slice(0, 100)))),
+  )
+
+  route(
+    app,
+    { ...one, method: 'put', summary: 'Store or rotate a secret', access: 'developer', body: PutSecret },
+    async (input) =>
+      Response.json(
+        unwrap(await projectOf(input).putSecret(input.projectId, nameParameter(input, 'secret'), input.body)),
+      ),
+  )
+
+  route(
+    app,
+    { ...one, method: 'delete', summary: 'Delete a secret', access: 'developer', replies: { 204: NoBody } },
+    async (input) => {
+      unwrap(await projectOf(input).deleteSecret(input.projectId, parameter(input, 'secret').slice(0, 100)))
+      return noContent()
+    },
+  )
+}
