@@ -1,5 +1,7 @@
 // `npm run bench`: speeds through the public API, as the SDK's caller sees them.
+import fs from 'node:fs'
 import os from 'node:os'
+import path from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { Command } from 'commander'
 import { acceleratorOption } from '../cli/commands/up.ts'
@@ -15,6 +17,7 @@ import {
   timeLargeFile,
   timeSmallFiles,
 } from './interactive.ts'
+import { HOST_OPTIONS, startOrigin, summarizeProxy, timeProxy } from './network.ts'
 import { Samples } from './samples.ts'
 
 const SIZE = { vcpus: 1, memoryMiB: 512 }
@@ -68,9 +71,12 @@ const options = new Command('npm run bench --')
   .parse()
   .opts<{ rounds: number; json?: boolean; accelerator: 'auto' | 'kvm' | 'tcg' }>()
 
-await withThrowawayPlatform(options.accelerator, async (catnap) => {
+using scratch = fs.mkdtempDisposableSync(path.join(os.tmpdir(), 'catnap-bench-'))
+using origin = await startOrigin(scratch.path)
+
+await withThrowawayPlatform({ ...HOST_OPTIONS, accelerator: options.accelerator }, async (catnap) => {
   const [warm, sleeper] = [await catnap.sandboxes.create(SIZE), await catnap.sandboxes.create(SIZE)]
-  const samples = new Samples()
+  const [samples, proxySamples] = [new Samples(), new Samples()]
   console.error(`Running ${options.rounds} rounds of about 3 s…`)
   for (let round = -WARM_UP_ROUNDS; round < options.rounds; round++)
     await runRound(round < 0 ? new Samples() : samples, catnap, warm, sleeper)
@@ -79,6 +85,7 @@ await withThrowawayPlatform(options.accelerator, async (catnap) => {
   for (let round = 0; round < options.rounds; round += ROUNDS_PER_TRANSFER) {
     await timeLargeFile(samples, warm)
     await timeSmallFiles(samples, warm)
+    await timeProxy(proxySamples, catnap, warm, origin)
   }
 
   const measures = samples.summary()
@@ -92,6 +99,7 @@ await withThrowawayPlatform(options.accelerator, async (catnap) => {
       LARGE_BYTES / 1000 / median(name),
     ]),
   )
+  const proxy = summarizeProxy(proxySamples)
   const setting = {
     accelerator: warm.info.accelerator,
     ...SIZE,
@@ -112,10 +120,19 @@ await withThrowawayPlatform(options.accelerator, async (catnap) => {
       [`${LARGE_BYTES >> 20} MiB`, 'MB/s'],
       ...Object.entries(megabytesPerSecond).map(([name, speed]) => [name, speed.toFixed(1)]),
     ]),
+    proxy.text,
   ]
   print(
     options,
-    { ...setting, measures, frozenToAwakeRatio: ratio, keyToExecRatio, singlyToFolderRatio, megabytesPerSecond },
+    {
+      ...setting,
+      measures,
+      frozenToAwakeRatio: ratio,
+      keyToExecRatio,
+      singlyToFolderRatio,
+      megabytesPerSecond,
+      proxy: proxy.ways,
+    },
     text.join('\n\n'),
   )
 })

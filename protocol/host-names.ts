@@ -18,10 +18,11 @@ export function parseRange(text: string): AddressRange | null {
   const [, first = '', bits] = /^([^/]+)(?:\/(\d{1,3}))?$/.exec(text) ?? []
   const address = parseAddress(first)
   if (!address) return null
-  const allBits = address.kind() === 'ipv4' ? 32 : 128
-  const skippedBits = address.kind() === 'ipv4' && first.includes(':') ? MAPPED_PREFIX_BITS : 0
-  const count = bits === undefined ? allBits : Number(bits) - skippedBits
-  return count >= 0 && count <= allBits ? [address, count] : null
+  const allBits = first.includes(':') ? 128 : 32
+  const count = Number(bits ?? allBits)
+  if (count > allBits) return null
+  if (address.kind() === 'ipv6' || allBits === 32) return [address, count]
+  return count >= MAPPED_PREFIX_BITS ? [address, count - MAPPED_PREFIX_BITS] : [ipaddr.IPv6.parse(first), count]
 }
 
 export function inRange(address: Address, [first, bits]: AddressRange): boolean {

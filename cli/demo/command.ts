@@ -104,6 +104,6 @@ export function addDemoCommand(program: Command): void {
     .addOption(acceleratorOption())
     .action(async ({ accelerator }: Pick<HostOptionsInput, 'accelerator'>) => {
       console.log('Starting the Worker and hostd…')
-      await withThrowawayPlatform(accelerator, demonstrate)
+      await withThrowawayPlatform({ accelerator }, demonstrate)
     })
 }

@@ -8,7 +8,7 @@ import { stopSignal } from './signals.ts'
 
 /** Runs some work on a platform of its own, which is gone afterwards, also after Ctrl-C. */
 export async function withThrowawayPlatform(
-  accelerator: HostOptionsInput['accelerator'],
+  host: Partial<HostOptionsInput>,
   work: (catnap: Catnap, home: string) => Promise<void>,
 ): Promise<void> {
   const stopped = stopSignal().then(() => Promise.reject(new Error('Stopped.')))
@@ -20,7 +20,7 @@ export async function withThrowawayPlatform(
     listen: '127.0.0.1',
     hosts: 1,
     restart: true,
-    host: { accelerator },
+    host,
     onNotice,
   })
   const { client } = await Promise.race([platform.start(), stopped])

@@ -123,7 +123,7 @@ export async function relayCall(machine: Machine, call: MachineCall): Promise<Ma
   let sent = false
   while (isSameGeneration()) {
     if (!call.wake && !(await machine.isAwake())) return { outcome: 'asleep' }
-    using held = await machine.beginCall(kind)
+    using held = await machine.beginCall(kind, { isBrief: !call.wake })
     if (!isSameGeneration()) break
     machine.activity.callerReturned(call.callId)
     sent = true

@@ -110,7 +110,7 @@ export class Machine {
   }
 
   /** Wakes the guest if need be, and keeps it awake until the result is disposed of. */
-  async beginCall(kind: CallKind): Promise<Disposable & { link: Link }> {
+  async beginCall(kind: CallKind, options?: { isBrief: boolean }): Promise<Disposable & { link: Link }> {
     // Previews have a limit of their own, so that visitors cannot keep the owner out.
     if (kind !== 'preview' && this.activity.callCount - this.activity.countOf('preview') >= MAX_CALLS) {
       throw new ApiError('sandbox_busy', `The sandbox has ${MAX_CALLS} calls under way, which is its limit.`)
@@ -118,10 +118,11 @@ export class Machine {
     using undo = new DisposableStack()
     this.activity.begin(kind)
     undo.defer(() => this.activity.end(kind, performance.now()))
-    await this.wake()
+    await this.wake(options)
     return Object.assign(undo.move(), { link: this.#guest.link })
   }
 
+  /** One that `isBrief` gives no reason to stay awake for longer than a quiet second. */
   async wake({ isBrief = false } = {}): Promise<void> {
     const startedMs = performance.now()
     this.#wasSentToDisk = false

@@ -165,7 +165,9 @@ test('a stream and a WebSocket pass piece by piece, with secrets going in and ma
   events.end()
 
   new WebSocketServer({ server, perMessageDeflate: { threshold: 0 } }).on('connection', (socket, { headers }) =>
-    socket.on('message', (message) => socket.send([headers.authorization, 'got', message].join(' '))),
+    socket.on('message', (message) =>
+      socket.send(Buffer.concat([Buffer.from(`${headers.authorization} got `), message].flat()), { binary: false }),
+    ),
   )
   const script = `const socket = new WebSocket('${server.url('api.test').replace('https', 'wss')}')
     let left = 2

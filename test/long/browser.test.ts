@@ -2,6 +2,7 @@
 import fs from 'node:fs'
 import http from 'node:http'
 import path from 'node:path'
+import { buffer } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { chromium } from 'playwright-core'
 import * as tar from 'tar'
@@ -55,7 +56,7 @@ async function embed(urlsFor) {
 
 test("a private preview of Vite opens from sleep in another site's frame, hot-reloads, and lets the sandbox sleep", async () => {
   const sandbox = await platform.sandbox({ memoryMiB: 1024, diskMiB: 2048, idleSeconds: 15 })
-  const archive = await tar.create({ cwd: root }, [...packagesOf('vite')]).concat()
+  const archive = await buffer(tar.create({ cwd: root }, [...packagesOf('vite')]))
   await sandbox.files.unpack('app', archive)
   const main = (text) => `document.querySelector('h1').textContent = '${text}'; import.meta.hot.accept()`
   await sandbox.files.write('app/index.html', '<!doctype html><h1></h1><script type="module" src="/main.js"></script>')

@@ -7,9 +7,9 @@ import { curl, statuses, traceOf, trusting, useConnectedPlatform, webServer } fr
 import { sh } from '../e2e/platform.ts'
 
 describe.for([
-  ['addresses', [], '127.0.0.1'],
-  ['names', ['--egress-proxy-resolves'], 'a.test'],
-])("an operator's proxy that is given %s", async ([, flags, told]) => {
+  { flags: [], told: '127.0.0.1' },
+  { flags: ['--egress-proxy-resolves'], told: 'a.test' },
+])("an operator's proxy that is asked for $told", async ({ flags, told }) => {
   const connects = []
   const proxy = http.createServer().on('connect', ({ url, headers }, near) => {
     connects.push({ url, credentials: atob(headers['proxy-authorization'].split(' ')[1]) })
