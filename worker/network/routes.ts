@@ -7,10 +7,10 @@ import { callSandbox, withSandbox } from '../sandboxes/resolve.ts'
 
 export function addNetworkRoutes(app: App): void {
   const path = '/v1/sandboxes/{sandbox}'
-  const reading = { method: 'get', access: 'viewer', query: Empty, body: NoBody } as const
+  const reading = { method: 'get', access: 'developer', query: Empty, body: NoBody } as const
   const policy = { ...reading, path: `${path}/network`, replies: { 200: Network } }
 
-  route(app, { ...policy, summary: 'Read the network policy' }, async (input) =>
+  route(app, { ...policy, summary: 'Read the network policy', access: 'viewer' }, async (input) =>
     toResponse(await withSandbox(input, ({ stub, caller }) => stub.network(caller))),
   )
 
@@ -20,7 +20,6 @@ export function addNetworkRoutes(app: App): void {
       ...policy,
       method: 'put',
       summary: 'Replace the network policy without waking the guest',
-      access: 'developer',
       body: Network,
     },
     async (input) => toResponse(await withSandbox(input, ({ stub, caller }) => stub.network(caller, input.body))),
