@@ -56,6 +56,7 @@ export const PreviewRequest = z.object({
   /** Of the settings in which the Worker found the preview. */
   version: z.int(),
   expiresAtMs: z.number().nullable(),
+  hasToken: z.boolean(),
   port: z.int(),
   method: z.string(),
   target: z.string(),

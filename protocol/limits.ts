@@ -50,7 +50,7 @@ export const LIMITS = {
   previews: 100,
   previewScriptBytes: 64 << 10,
   previewRequestsPerMinute: { min: 1, max: 60_000, byDefault: 1200 },
-  inboundConnections: 512,
+  inboundConnections: { inAll: 512, withoutToken: 384 },
   pageSize: 1000,
   idempotencyKeyLength: 255,
   keysPerProject: 1000,

@@ -19,9 +19,11 @@ interface MessageSocket {
 interface ByteSocket {
   readonly readableEnded: boolean
   readonly writableEnded: boolean
+  readonly destroyed: boolean
   write(data: Uint8Array): boolean
   end(done?: () => void): unknown
   destroy(): unknown
+  resetAndDestroy?(): unknown
   on(event: 'data', listener: (data: Uint8Array) => void): unknown
   on(event: 'end' | 'drain' | 'close' | 'error', listener: () => void): unknown
   pause(): unknown
@@ -49,7 +51,8 @@ export function carry(messages: MessageSocket, bytes: ByteSocket): void {
   messages.on('close', () => {
     clearInterval(pinging)
     if (bytes.writableEnded) bytes.end(() => bytes.destroy())
-    else bytes.destroy()
+    // A reset, so that half of a transfer is not taken for all of it.
+    else if (!bytes.destroyed) (bytes.resetAndDestroy ?? bytes.destroy).call(bytes)
   })
   // On either side, an error is followed by a close.
   messages.on('error', () => {})

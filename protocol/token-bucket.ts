@@ -1,13 +1,24 @@
-/** Lets `perSecond` through on average, and up to `burst` at once. It starts out full. */
+export interface BucketLevel {
+  tokens: number
+  atMs: number
+}
+
+/** Lets `perSecond` through on average, and up to `burst` at once. By default it starts out full. */
 export class TokenBucket {
   readonly #perMs: number
   readonly #burst: number
   #tokens: number
-  #atMs = -Infinity
+  #atMs: number
 
-  constructor(perSecond: number, burst: number) {
+  constructor(perSecond: number, burst: number, level: BucketLevel = { tokens: burst, atMs: -Infinity }) {
     this.#perMs = perSecond / 1000
-    this.#burst = this.#tokens = burst
+    this.#burst = burst
+    this.#tokens = level.tokens
+    this.#atMs = level.atMs
+  }
+
+  get level(): BucketLevel {
+    return { tokens: this.#tokens, atMs: this.#atMs }
   }
 
   #refill(nowMs: number): void {

@@ -4,7 +4,7 @@ import type { TraceEvent } from '../../sdk/index.ts'
 import { command, type JsonOption, print, printable, printIfJson, printList } from '../output.ts'
 import { parseNumber, wholeNumber } from '../values.ts'
 import { findSandbox } from './options.ts'
-import { policyOf, type PolicyOptions, withPolicyOptions } from './policy-options.ts'
+import { policyOf, type PolicyOptions, withPolicyOptions, withRuleOptions } from './policy-options.ts'
 
 const FOLLOW_MS = 1000
 
@@ -40,9 +40,20 @@ export function addNetworkCommands(parent: Command): void {
 
   withPolicyOptions(command(group, 'set <sandbox>', 'replace its policy, without waking it')).action(
     async (reference: string, options: JsonOption & PolicyOptions) => {
-      const policy = policyOf(options)
-      if (!policy) throw new InvalidArgumentError('Give the policy, with --network, --allow or another flag.')
+      // Alone, a flag such as --record would put an open network in place of a closed one.
+      const policy = (options.network ?? options.allow) && policyOf(options)
+      if (!policy)
+        throw new InvalidArgumentError('Give --network or --allow. To keep the present policy, use `network add`.')
       printIfJson(options, await (await findSandbox(reference)).network.set(policy))
+    },
+  )
+
+  withRuleOptions(command(group, 'add <sandbox>', 'add to its policy, without waking it')).action(
+    async (reference: string, options: JsonOption & PolicyOptions) => {
+      const { network, info } = await findSandbox(reference)
+      const policy = policyOf(options, info.network)
+      if (!policy) throw new InvalidArgumentError('Give what to add, such as --allow npm.')
+      printIfJson(options, await network.set(policy))
     },
   )
 

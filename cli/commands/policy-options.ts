@@ -31,13 +31,17 @@ function adding(action: Rule['action']): (text: string, earlier?: Rule[]) => Rul
 }
 
 export function withPolicyOptions(target: Command): Command {
+  return withRuleOptions(
+    target.option(
+      '--network <none|open|file>',
+      'no network, all of it, or a policy in a JSON file; with --allow, by default none',
+    ),
+  )
+}
+
+export function withRuleOptions(target: Command): Command {
   return target
-    .option('--network <none|open|file>', 'no network, all of it, or a policy in a JSON file')
-    .option(
-      '--allow <host>',
-      'allow a host[:port], range or preset, and by default nothing else; repeatable',
-      adding('allow'),
-    )
+    .option('--allow <host>', 'allow a host[:port], range or preset; repeatable', adding('allow'))
     .option('--deny <host>', 'deny one, ahead of all other rules; repeatable', adding('deny'))
     .option('--ask <host>', 'hold connections to one until they are approved; repeatable', adding('ask'))
     .option('--record', 'record its HTTP traffic')
@@ -50,12 +54,12 @@ function baseOf({ network, allow }: PolicyOptions): Network {
   return readJsonFile(network, 4 * LIMITS.policyBytes, (json) => parseInput(Network, json))
 }
 
-/** Undefined if no flag asks for one. */
-export function policyOf(options: PolicyOptions): Network | undefined {
+/** Undefined if no flag asks for one. With `current`, the flags add to that. */
+export function policyOf(options: PolicyOptions, current?: Network): Network | undefined {
   const { network, allow = [], deny = [], ask = [], record, replay } = options
   const flagged = [...deny, ...ask, ...allow]
   if (network === undefined && flagged.length === 0 && !record && replay === undefined) return undefined
-  const base = baseOf(options)
+  const base = current ?? baseOf(options)
   const last: Rule[] = replay === undefined ? [] : [{ host: '*', action: 'replay', recording: replay }]
   return { ...base, ...(record && { record }), rules: [...flagged, ...base.rules, ...last] }
 }

@@ -31,9 +31,12 @@ func (n *names) addressOf(name string) []byte {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	slot, known := n.slots[name]
-	if !known {
+	// An address that is about to be given away is not given out again.
+	if !known || (slot-n.next)%maxNames < maxNames/2 {
 		slot, n.next = n.next, (n.next+1)%maxNames
-		delete(n.slots, n.bySlot[slot])
+		if last := n.bySlot[slot]; n.slots[last] == slot {
+			delete(n.slots, last)
+		}
 		n.slots[name], n.bySlot[slot] = slot, name
 	}
 	return binary.BigEndian.AppendUint32(nil, firstAddress+slot)

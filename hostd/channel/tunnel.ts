@@ -1,4 +1,5 @@
 import { Duplex } from 'node:stream'
+import { finished } from 'node:stream/promises'
 import type { Link } from './link.ts'
 import { type Stream, StreamReset } from './stream.ts'
 
@@ -47,13 +48,23 @@ export class Tunnel extends Duplex {
   override _writev(chunks: { chunk: Buffer }[], done: Done): void {
     const buffers = chunks.map(({ chunk }) => chunk)
     const push = async (bytes: Buffer): Promise<void> => {
-      if (this.#stream.ended) throw new StreamReset('the guest has closed the connection')
-      await this.#gate(bytes.length, this.#closing.signal)
-      for (let room = this.#link.untilRoom(); room; room = this.#link.untilRoom()) await room
-      if (bytes.length > 0) await this.#stream.write(bytes)
-      this.bytesToGuest += bytes.length
+      try {
+        await this.#send(bytes)
+      } catch (error) {
+        // A server may answer and close before it has read all. Its answer is read to the end before this fails.
+        if (this.#stream.isSilenced) await finished(this, { writable: false })
+        throw error
+      }
     }
     push(buffers.length === 1 && buffers[0] ? buffers[0] : Buffer.concat(buffers)).then(() => done(), done)
+  }
+
+  async #send(bytes: Buffer): Promise<void> {
+    if (this.#stream.ended || this.#stream.hasFailed) throw new StreamReset('the guest has closed the connection')
+    await this.#gate(bytes.length, this.#closing.signal)
+    for (let room = this.#link.untilRoom(); room; room = this.#link.untilRoom()) await room
+    if (bytes.length > 0) await this.#stream.write(bytes)
+    this.bytesToGuest += bytes.length
   }
 
   override _final(done: Done): void {

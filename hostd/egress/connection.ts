@@ -17,8 +17,10 @@ import type { Target } from './policy.ts'
 import { denied, describeTarget, Refusal, toRefusal } from './refusal.ts'
 import { Verdicts } from './verdicts.ts'
 
-/** How long a connection that only HTTP could make use of is given to speak. Its server may be meant to speak first. */
+/** How long a client is given to speak before it is taken to wait for its server. */
 const GREETING_MS = 5000
+/** The same where only HTTP is let out, since some clients connect well ahead of a request. */
+const REQUEST_MS = 30_000
 /** How long a connection is kept just to be told why it is refused. */
 const EXPLAIN_MS = 30_000
 /** A connection is in the trace when it ends. One that lasts longer than this is also there before. */
@@ -46,6 +48,8 @@ export class Connection {
   #opened: OpenedConnection | null = null
   #isSpliced = false
   #opens = false
+  #isTakenForBytes = false
+  #movedMs = performance.now()
   #rule = 'default'
   #refusal: Refusal | null = null
   #wasCut = false
@@ -57,13 +61,20 @@ export class Connection {
     this.#target = target
     this.#number = number
     this.#verdicts = new Verdicts(context, target)
-    this.#tunnel = new Tunnel(context.link, stream, context.gate)
+    this.#tunnel = new Tunnel(context.link, stream, (bytes, signal) => {
+      this.#movedMs = performance.now()
+      return context.gate(bytes, signal)
+    })
     this.#greeted = awaitGreeting(stream).then((greeting) => (this.#greeting = greeting))
   }
 
   /** Whether the guest has closed its side, so that its trace event is about to come. */
   get isEnding(): boolean {
     return this.#stream.isSilenced
+  }
+
+  get silentMs(): number {
+    return this.#tunnel.destroyed ? 0 : performance.now() - this.#movedMs
   }
 
   /** Resolves when it is over and in the trace. With a refusal, that is all the guest gets. */
@@ -125,8 +136,11 @@ export class Connection {
     const [context, target] = [this.#context, this.#target]
     const hasSecrets = await this.#hasSecrets()
     this.#opens = context.policy.opens(target, { hasSecrets })
-    const needsRequest = this.#opens && context.policy.forBytes(target).action !== 'allow'
-    if (needsRequest && speaksHttp(await within(GREETING_MS, this.#greeted))) return this.#open(null)
+    const { action } = context.policy.forBytes(target)
+    if (this.#opens && action !== 'allow') {
+      if (speaksHttp(await within(action === 'ask' ? GREETING_MS : REQUEST_MS, this.#greeted))) return this.#open(null)
+      this.#isTakenForBytes = true
+    }
 
     const ruling = await this.#verdicts.decide(null, this.#untilAbandoned())
     this.#rule = ruling.label
@@ -176,8 +190,9 @@ export class Connection {
   }
 
   async #nextSocket(): Promise<net.Socket> {
-    const early = await this.#early
+    const dialled = this.#early
     this.#early = null
+    const early = await dialled
     return early?.readable && early.readableLength === 0 ? early : this.#dial()
   }
 
@@ -192,8 +207,7 @@ export class Connection {
       const secureContext = await context.outside.leaves.contextFor(authority, serverName ?? target.host, ration)
       if (tunnel.destroyed) return
       socket = new TLSSocket(tunnel, { isServer: true, secureContext, ALPNProtocols: ['http/1.1'] })
-      // The TLS layer keeps a failed handshake's error to itself unless it is asked for.
-      socket.on('_tlsError', (error: Error) => socket.emit('error', error)).once('close', () => tunnel.destroySoon())
+      socket.once('close', () => tunnel.destroySoon())
     }
     const origin = new Origin(() => this.#nextSocket(), isTls ? (serverName ?? target.host) : null)
     const tls = isTls ? { serverName } : null
@@ -205,7 +219,7 @@ export class Connection {
   async #refuse(found: Refusal): Promise<void> {
     const refusal = (this.#refusal ??= found)
     for (const socket of this.#sockets) socket.destroy()
-    const greeting = await within(GREETING_MS, this.#greeted)
+    const greeting = this.#isTakenForBytes ? null : await within(GREETING_MS, this.#greeted)
     const staysShut = greeting?.protocol === 'tls' && refusal.code === 'egress_failed' && !this.#opens
     // If it cannot be opened, the guest gets a reset, and the trace still has the reason.
     if (speaksHttp(greeting) && !staysShut && !this.#tunnel.destroyed) await this.#open(refusal).catch(() => {})

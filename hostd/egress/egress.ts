@@ -24,6 +24,9 @@ const EXPLAINED = { atOnce: 64, perSecond: 50 }
 /** Making one takes milliseconds of hostd's one thread. */
 const CERTIFICATES = { perSecond: 10, burst: 50 }
 const ENDING_MS = 250
+/** A connection that the guest has closed its side of makes way for a new one after this much silence. */
+const FORSAKEN_MS = 2000
+const THROTTLE_STEP_MS = 1000
 
 interface Parts {
   link: Link
@@ -109,8 +112,14 @@ export class Egress implements EgressContext {
   }
 
   readonly gate: Gate = async (bytes, signal) => {
-    const waitMs = this.#regime.bytes?.borrow(bytes, performance.now())
-    if (waitMs) await sleep(waitMs, null, { signal })
+    const bucket = this.#regime.bytes
+    // In steps, so that a new limit takes effect at once.
+    for (
+      let leftMs = bucket?.borrow(bytes, performance.now()) ?? 0;
+      leftMs > 0 && bucket === this.#regime.bytes;
+      leftMs -= THROTTLE_STEP_MS
+    )
+      await sleep(Math.min(leftMs, THROTTLE_STEP_MS), null, { signal })
     await this.#parts.traffic.admit('network', signal)
   }
 
@@ -119,7 +128,8 @@ export class Egress implements EgressContext {
     const target = takeDestination(stream)
     if (!target) return stream[Symbol.dispose]()
     const { connections } = this.#regime
-    const refusal = this.#admitted >= connections ? overLimit('connections', connections) : this.admitRequest()
+    const isFull = this.#admitted >= connections && !this.#closeForsaken()
+    const refusal = isFull ? overLimit('connections', connections) : this.admitRequest()
     const number = ++this.#count
     const explaining = this.#connections.size - this.#admitted
     if (refusal && (explaining >= EXPLAINED.atOnce || !this.#explained.tryTake(performance.now()))) {
@@ -137,6 +147,13 @@ export class Egress implements EgressContext {
       if (!refusal) this.#admitted--
     }
     this.#connections.set(connection, running.then(forget))
+  }
+
+  /** A close looks like a half-close from here, so a server that never closes could use up the limit. */
+  #closeForsaken(): boolean {
+    const forsaken = this.#connections.keys().find(({ isEnding, silentMs }) => isEnding && silentMs > FORSAKEN_MS)
+    forsaken?.close()
+    return forsaken !== undefined
   }
 
   admitRequest(): Refusal | null {

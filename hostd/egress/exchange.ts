@@ -3,7 +3,7 @@ import { finished, pipeline } from 'node:stream/promises'
 import { endToEnd, type Header, valuesOf } from '../../protocol/headers.ts'
 import { canonicalHost, parseAddress } from '../../protocol/host-names.ts'
 import { secretsOf } from '../../protocol/network.ts'
-import { headersOf, switchProtocols, toHeaderBytes } from '../sockets/http.ts'
+import { headersOf, switchProtocols, toHeaderBytes, toRawHeaders } from '../sockets/http.ts'
 import { splice } from '../sockets/splice.ts'
 import type { TraceFields } from '../trace/trace.ts'
 import type { EgressContext } from './context.ts'
@@ -15,6 +15,8 @@ import { Tap, toHarEntry } from './recorder.ts'
 import { describeRuling, describeTarget, Refusal, toRefusal } from './refusal.ts'
 import type { Request, Verdicts } from './verdicts.ts'
 
+const MAX_PATH_LENGTH = 8192
+const SLICE_BYTES = 64 << 10
 const EVENT_TYPES: Partial<Record<Ruling['action'], string>> = {
   respond: 'egress.responded',
   replay: 'egress.replayed',
@@ -33,6 +35,16 @@ export interface Opened {
 
 function hostIn(authority: string): string {
   return canonicalHost(authority.replace(/:\d*$/, '')) ?? authority
+}
+
+function withLength(reply: Omit<Reply, 'body'>, body: Buffer): Omit<Reply, 'body'> {
+  const hasLength = valuesOf(reply.headers, 'content-length').length > 0 || [204, 304].includes(reply.status)
+  return hasLength ? reply : { ...reply, headers: [...reply.headers, ['Content-Length', String(body.length)]] }
+}
+
+/** So that a reader who stalls holds no copy of a large body. */
+function* slicesOf(body: Buffer): Generator<Buffer> {
+  for (let start = 0; start < body.length; start += SLICE_BYTES) yield body.subarray(start, start + SLICE_BYTES)
 }
 
 /** One request of the guest's, and its reply. */
@@ -68,7 +80,9 @@ export class Exchange {
     const { verdicts } = this.#opened
     if (!this.#isOut) return null
     // After any other upgrade, the connection could carry requests that no rule has seen.
-    const hidesRequests = this.#isUpgrade && this.#incoming.headers.upgrade?.toLowerCase() !== 'websocket'
+    const hidesRequests =
+      this.#isUpgrade &&
+      (this.#request.method !== 'GET' || this.#incoming.headers.upgrade?.toLowerCase() !== 'websocket')
     return verdicts.against(this.#request, this.#claims) ?? (hidesRequests ? verdicts.against(null, []) : null)
   }
 
@@ -105,12 +119,15 @@ export class Exchange {
     if (this.#response.headersSent || error instanceof StaleConnection) return this.#opened.breakOff()
     const answer = refusal.toAnswer(this.#incoming.headers.accept)
     this.#response.shouldKeepAlive = false
-    this.#sendWhole(answer, answer.body)
+    this.#writeHead(withLength(answer, answer.body))
+    this.#response.end(answer.body)
   }
 
   async #carryOut(): Promise<void> {
     const { context, verdicts } = this.#opened
     const startedAt = new Date()
+    this.#left.signal.throwIfAborted()
+    this.#requireJudgeable()
     const ruling = await verdicts.decide(this.#request, this.#left.signal)
     Object.assign(this.#event, { type: EVENT_TYPES[ruling.action] ?? 'egress.allowed', rule: ruling.label })
     const isRecorded = context.policy.network.record === true && !this.#isUpgrade
@@ -127,6 +144,17 @@ export class Exchange {
     const request = { method: this.#request.method, url: this.#url, headers: this.#headers, body: sent }
     const response = { ...reply, statusText: this.#response.statusMessage, body: received }
     context.trace.addExchange(toHarEntry({ startedAt, waitMs, request, response }))
+  }
+
+  #requireJudgeable(): void {
+    if (valuesOf(this.#headers, 'host').length > 1)
+      throw new Refusal('egress_denied', 'malformed', 'A request may have only one Host header.')
+    if (this.#request.path.length > MAX_PATH_LENGTH)
+      throw new Refusal(
+        'egress_denied',
+        'malformed',
+        `A request's path may have ${MAX_PATH_LENGTH} bytes before its query.`,
+      )
   }
 
   get #url(): string {
@@ -192,22 +220,24 @@ export class Exchange {
     const hidden = [...bound, ...encoded].flatMap(spellingsOf)
     const isRead = hidden.length > 0 || sent !== null
     const [request, signal] = [this.#incoming, this.#left.signal]
-    const replying = forward({ request, headers, isUpgrade: this.#isUpgrade, origin, hidden, isRead, signal })
+    // HTTP/1.0 may leave it out, and the server is spoken to in 1.1.
+    const host: Header[] = request.headers.host === undefined ? [['Host', describeTarget(target)]] : []
+    const replying = forward({
+      request,
+      headers: [...host, ...headers],
+      isUpgrade: this.#isUpgrade,
+      origin,
+      hidden,
+      isRead,
+      signal,
+    })
     if (sent) request.on('data', (chunk: Buffer) => sent.add(chunk))
     return replying
   }
 
   #writeHead({ status, statusText, headers }: Omit<Reply, 'body'>): void {
-    this.#response.writeHead(status, statusText, headers.flat())
+    this.#response.writeHead(status, statusText, toRawHeaders(headers))
     this.#event.status = status
-  }
-
-  #sendWhole(reply: Omit<Reply, 'body'>, body: Buffer): void {
-    const hasLength = valuesOf(reply.headers, 'content-length').length > 0 || [204, 304].includes(reply.status)
-    this.#writeHead(
-      hasLength ? reply : { ...reply, headers: [...reply.headers, ['Content-Length', String(body.length)]] },
-    )
-    this.#response.end(body)
   }
 
   async #send(reply: Reply, received: Tap | null): Promise<void> {
@@ -223,11 +253,12 @@ export class Exchange {
     }
     if (!Array.isArray(body)) {
       received?.add(body)
-      return this.#sendWhole(reply, body)
+      this.#writeHead(withLength(reply, body))
+      return pipeline(slicesOf(body), this.#response, { signal: this.#left.signal })
     }
     this.#writeHead(reply)
-    // A stream's first event may be long in coming.
-    if (body[0].readableLength === 0) this.#response.flushHeaders()
+    // A stream's first event may be long in coming. `flushHeaders` would encode the headers' bytes a second time.
+    if (body[0].readableLength === 0) this.#response.write(Buffer.of())
     const sending = pipeline([...body, this.#response], { end: false, signal: this.#left.signal })
     if (received) body.at(-1)?.on('data', (chunk: Buffer) => received.add(chunk))
     await sending

@@ -3,8 +3,9 @@ import http from 'node:http'
 import type { Duplex, Readable, Transform } from 'node:stream'
 import zlib from 'node:zlib'
 import { endToEnd, type Header, valuesOf, withHeader, without } from '../../protocol/headers.ts'
-import { answerTo, headersOf, MAX_HEADER_BYTES } from '../sockets/http.ts'
+import { answerTo, headersOf, MAX_HEADER_BYTES, toRawHeaders } from '../sockets/http.ts'
 import { Mask, MaskingStream } from './mask.ts'
+import { messageEnds } from './message-ends.ts'
 
 const DECODERS = new Map<string, () => Transform>([
   ['gzip', zlib.createGunzip],
@@ -66,12 +67,13 @@ function decoded(reply: Reply & { body: Stages }, method: string | undefined): R
 function masked(reply: Reply, hidden: string[]): Reply {
   const mask = new Mask(hidden)
   const { statusText = '', headers, body, switched } = reply
+  const isWebSocket = valuesOf(headers, 'upgrade')[0]?.toLowerCase() === 'websocket'
   return {
     ...reply,
     statusText: mask.cover(statusText),
     headers: headers.map(([name, value]) => [mask.cover(name), mask.cover(value)]),
     body: body instanceof Uint8Array ? body : followedBy(body, new MaskingStream(mask)),
-    switched: switched && { ...switched, mask: new MaskingStream(mask) },
+    switched: switched && { ...switched, mask: new MaskingStream(mask, isWebSocket ? messageEnds() : undefined) },
   }
 }
 
@@ -85,7 +87,7 @@ export async function forward(forwarding: Forwarding): Promise<Reply> {
     agent: origin,
     method: request.method,
     path: request.url,
-    headers: headers.flat(),
+    headers: toRawHeaders(headers),
     setHost: false,
     maxHeaderSize: MAX_HEADER_BYTES,
     signal,
@@ -98,9 +100,14 @@ export async function forward(forwarding: Forwarding): Promise<Reply> {
     throw outgoing.reusedSocket ? new StaleConnection('the server closed an idle connection', { cause: error }) : error
   })
   const head = { status: reply.statusCode ?? 502, statusText: reply.statusMessage }
-  if (switched && !isUpgrade) {
+  // Node hands the socket over after any answer to a CONNECT.
+  if (switched && (!isUpgrade || head.status >= 300)) {
     switched.destroy()
-    throw new Error('it switched protocols unasked')
+    if (!isUpgrade) throw new Error('it switched protocols unasked')
+    return masked(
+      { ...head, headers: without(endToEnd(headersOf(reply)), 'content-length'), body: Buffer.of() },
+      hidden,
+    )
   }
   let result: Reply = {
     ...head,

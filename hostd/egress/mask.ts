@@ -3,9 +3,11 @@ import { Transform, type TransformCallback } from 'node:stream'
 const STAR = 0x2a
 /** A shorter secret would be found in any text. */
 const MIN_NEEDLE_BYTES = 6
-/** So many first bytes of a secret may be let go when nothing follows them, so that a stream does not stall. */
-const MAX_RELEASED_BYTES = 4
-const RELEASE_MS = 25
+/** The characters of keys, in each of their spellings. */
+const TOKEN_CHARACTER = /[\w\-./+=~:%\\]/
+const CONTROL_CHARACTER = /[^ -~\x80-\xff]/
+/** How long the end of a stream that has paused is held: briefly if letting it go would show little of a secret. */
+const RELEASE = { shortBytes: 4, shortMs: 25, longMs: 1000 }
 
 /** The plain ways in which a server may repeat a secret. */
 export function spellingsOf(value: string): string[] {
@@ -13,15 +15,22 @@ export function spellingsOf(value: string): string[] {
   return [value, json, json.replaceAll('/', '\\/'), encodeURIComponent(value.toWellFormed())]
 }
 
-/** Puts stars over secrets in bytes that come in any pieces. The length stays the same. */
+/**
+ * Puts stars over secrets in bytes that come in any pieces. The length stays the same. What is held back never
+ * depends on how like a secret it is, or a guest whose words a server repeats could guess one letter by letter.
+ */
 export class Mask {
   readonly #needles: Buffer[]
+  readonly #longest: number
+  readonly #areTokens: boolean
   /** The end of the input that may be the start of a secret, as it came and as it is to be shown. */
   #tail = { plain: Buffer.of(), shown: Buffer.of(), released: 0 }
 
   constructor(secrets: string[]) {
     const needles = [...new Set(secrets)].map((secret) => Buffer.from(secret))
     this.#needles = needles.filter(({ length }) => length >= MIN_NEEDLE_BYTES)
+    this.#longest = Math.max(0, ...this.#needles.map(({ length }) => length))
+    this.#areTokens = secrets.every((secret) => secret.split('').every((each) => TOKEN_CHARACTER.test(each)))
   }
 
   /** For a whole text, each character of which is a byte. */
@@ -37,15 +46,12 @@ export class Mask {
     return shown
   }
 
-  /** Where the longest end begins that more bytes could make a secret. */
+  /** Where the last word begins, which more bytes could make a secret. */
   #startOfTail(plain: Buffer): number {
     let start = plain.length
-    for (const needle of this.#needles) {
-      const first = needle.subarray(0, 1)
-      let at = plain.indexOf(first, Math.max(0, plain.length - needle.length + 1))
-      while (at >= 0 && needle.compare(plain, at, plain.length, 0, plain.length - at) !== 0)
-        at = plain.indexOf(first, at + 1)
-      if (at >= 0) start = Math.min(start, at)
+    for (; start > 0 && plain.length - start < this.#longest - 1; start--) {
+      const character = plain.toString('latin1', start - 1, start)
+      if (this.#areTokens ? !TOKEN_CHARACTER.test(character) : CONTROL_CHARACTER.test(character)) break
     }
     return start
   }
@@ -61,9 +67,11 @@ export class Mask {
     return shown.subarray(tail.released, Math.max(start, tail.released))
   }
 
-  get canRelease(): boolean {
+  /** How long to wait for more before `release`, or null if nothing is held. */
+  get holdMs(): number | null {
     const { plain, released } = this.#tail
-    return plain.length > released && plain.length <= MAX_RELEASED_BYTES
+    if (plain.length === released) return null
+    return plain.length <= RELEASE.shortBytes ? RELEASE.shortMs : RELEASE.longMs
   }
 
   /** Returns what was held back. If it does turn out to begin a secret, the rest is still masked. */
@@ -76,18 +84,30 @@ export class Mask {
 
 export class MaskingStream extends Transform {
   readonly #mask: Mask
+  readonly #isWhole: (piece: Buffer) => boolean
   #timer: NodeJS.Timeout | undefined
 
-  constructor(mask: Mask) {
+  /** `isWhole` is given each piece, and says if a message ends with it, of which nothing need then be held. */
+  constructor(mask: Mask, isWhole: (piece: Buffer) => boolean = () => false) {
     super()
+    this.#isWhole = isWhole
     this.#mask = mask
   }
 
   override _transform(chunk: Buffer, _: BufferEncoding, done: TransformCallback): void {
     clearTimeout(this.#timer)
     const shown = this.#mask.push(chunk)
-    if (this.#mask.canRelease) this.#timer = setTimeout(() => this.push(this.#mask.release()), RELEASE_MS)
+    if (this.#isWhole(chunk)) return done(null, Buffer.concat([shown, this.#mask.release()]))
+    const { holdMs } = this.#mask
+    // A stream that waits for its reader has not paused.
+    const release = (): unknown => (this.writableLength > 0 ? this.#timer?.refresh() : this.push(this.#mask.release()))
+    if (holdMs !== null) this.#timer = setTimeout(release, holdMs)
     done(null, shown)
+  }
+
+  override _destroy(error: Error | null, done: (error: Error | null) => void): void {
+    clearTimeout(this.#timer)
+    done(error)
   }
 
   override _flush(done: TransformCallback): void {

@@ -1,5 +1,6 @@
 import http from 'node:http'
 import type { Duplex } from 'node:stream'
+import { Serial } from '../../protocol/serial.ts'
 import { MAX_HEADER_BYTES, responseToUpgrade } from '../sockets/http.ts'
 import type { TraceFields } from '../trace/trace.ts'
 import { Exchange, type Opened } from './exchange.ts'
@@ -17,7 +18,8 @@ export class OpenedConnection {
   readonly #opened: Opened
   readonly #refusal: Refusal | null
   readonly #report: (event: TraceFields) => void
-  readonly #running = new Map<Exchange, Promise<void>>()
+  readonly #running = new Set<Exchange>()
+  readonly #turns = new Serial()
 
   /** With a refusal, that is the answer to any request. */
   constructor(socket: Duplex, opened: Opened, refusal: Refusal | null, report: (event: TraceFields) => void) {
@@ -29,17 +31,24 @@ export class OpenedConnection {
       keepAliveTimeout: 0,
       maxHeaderSize: MAX_HEADER_BYTES,
       requireHostHeader: false,
-      // An offer of HTTP/2 is one that a server may pass over.
-      shouldUpgradeCallback: ({ headers }) => !/h2c/i.test(headers.upgrade ?? ''),
+      // An upgrade is an offer that a server may pass over, as this one does for HTTP/2 and with a body.
+      shouldUpgradeCallback: ({ headers }) =>
+        !/h2c/i.test(headers.upgrade ?? '') && !headers['transfer-encoding'] && !Number(headers['content-length']),
     })
-    server.on('request', (request, response) => this.#add(request, response, false))
+    server.on('request', (request, response) => {
+      // Otherwise a client that closes its side has given up. One that speaks like nc may still be listening.
+      Object.assign(server, { httpAllowHalfOpen: !opened.tls && !response.shouldKeepAlive })
+      this.#add(request, response, false)
+    })
+    // A failed handshake is reported only under this name.
+    socket.once('_tlsError', (error: Error) => server.emit('clientError', error))
     for (const event of ['upgrade', 'connect'])
       server.on(event, (request: http.IncomingMessage, _: Duplex, head: Buffer) => {
         const response = responseToUpgrade(request, head)
         if (response) this.#add(request, response, true)
       })
     server.on('clientError', (error) => {
-      this.failure = error
+      this.failure ??= error
       socket.destroy()
     })
     server.emit('connection', socket)
@@ -56,7 +65,8 @@ export class OpenedConnection {
       this.#report({ ...event, durationMs: Math.round(performance.now() - startedMs) })
     }
     this.count++
-    this.#running.set(exchange, exchange.run(refusal).then(report))
+    this.#running.add(exchange)
+    void this.#turns.add(() => exchange.run(refusal).then(report))
   }
 
   /** Why a request that is under way may not go on, or null. */
@@ -66,8 +76,8 @@ export class OpenedConnection {
 
   /** For when the guest's side has closed. It resolves once every exchange has been reported. */
   async close(): Promise<void> {
-    for (const exchange of this.#running.keys()) exchange.abandon()
+    for (const exchange of this.#running) exchange.abandon()
     this.#opened.origin.destroy()
-    await Promise.all(this.#running.values())
+    await this.#turns.drained()
   }
 }

@@ -21,7 +21,9 @@ async function secure(socket: net.Socket, host: string): Promise<tls.TLSSocket> 
     ALPNProtocols: ['http/1.1'],
   })
   using _timer = setTimeout(() => secured.destroy(new Error('it took too long')), HANDSHAKE_MS)
-  await once(secured, 'secureConnect').catch((cause: unknown) => {
+  const closed = new AbortController()
+  secured.once('close', () => closed.abort())
+  await once(secured, 'secureConnect', { signal: closed.signal }).catch((cause: unknown) => {
     secured.destroy()
     throw new Error(`its TLS could not be verified (${messageOf(cause).trim()})`, { cause })
   })

@@ -38,14 +38,15 @@ function play({ request, response: { status, headers, content } }: HarEntry): Pl
 
 /** A recording, ready to be replayed. */
 export class Tape {
-  readonly #entries = new Map<string, HarEntry[]>()
+  readonly #entries = new Map<string, Played[]>()
 
   constructor({ log }: Har) {
     for (const entry of log.entries.filter(({ response }) => response.status >= 200)) {
       const { method, url, postData, _bodySha256 } = entry.request
+      const played = play(entry)
       for (const bodySha256 of [null, _bodySha256 ?? createHash('sha256').update(bytesOf(postData)).digest('hex')]) {
         const key = keyOf({ method, url, bodySha256 })
-        if (!this.#entries.get(key)?.push(entry)) this.#entries.set(key, [entry])
+        if (!this.#entries.get(key)?.push(played)) this.#entries.set(key, [played])
       }
     }
   }
@@ -57,7 +58,7 @@ export class Tape {
     const position = Math.min(positions.get(key) ?? 0, entries.length - 1)
     const entry = entries[position]
     if (entry) positions.set(key, position + 1)
-    return entry ? play(entry) : null
+    return entry ?? null
   }
 
   has(asked: Asked): boolean {

@@ -19,7 +19,7 @@ interface Parts {
   beginCall: () => Promise<Disposable>
 }
 
-type Pass = Pick<PreviewRequest, 'previewId' | 'version' | 'expiresAtMs'>
+type Pass = Pick<PreviewRequest, 'previewId' | 'version' | 'expiresAtMs' | 'hasToken'>
 
 export interface Inbound {
   tunnel: Tunnel
@@ -39,11 +39,10 @@ export class Ports {
 
   /** `pass` is null for a port that its owner forwards. */
   async dial(port: number, pass: Pass | null): Promise<Inbound> {
-    if (this.#open.size + this.#dialling >= LIMITS.inboundConnections)
-      throw new ApiError(
-        'sandbox_busy',
-        `The sandbox has ${LIMITS.inboundConnections} connections to its ports, which is its limit.`,
-      )
+    // Anyone can call a public preview, and must not be able to keep its owner out.
+    const limit = LIMITS.inboundConnections[pass?.hasToken === false ? 'withoutToken' : 'inAll']
+    if (this.#open.size + this.#dialling >= limit)
+      throw new ApiError('sandbox_busy', `The sandbox has ${limit} connections to its ports, which is the limit.`)
     this.#requireValid(pass)
     using during = new DisposableStack()
     this.#dialling++

@@ -8,11 +8,13 @@ import { type Answer, answerTo, fromHeaderBytes, headersOf, switchProtocols, toH
 import { splice } from '../sockets/splice.ts'
 import type { Ports } from './ports.ts'
 
-/**
- * How long a silent request keeps its sandbox awake: a visitor's leaving may go unnoticed until a byte is sent. The
- * first is about when Cloudflare gives up an origin that has not answered.
- */
-const STALL_MS = { beforeReply: 100_000, inBody: 30_000 }
+// A visitor's leaving may go unnoticed until a byte is sent, so no silence is waited out for ever.
+/** About when Cloudflare gives up a silent origin. */
+const GIVE_UP_MS = 100_000
+/** How long a reply that has begun and fallen silent still keeps its sandbox awake. */
+const HOLD_MS = 30_000
+const HEARTBEAT_MS = 10_000
+const LINE_FEED = 0x0a
 
 function framing(incoming: http.IncomingMessage, { method }: PreviewRequest): Header[] {
   const { headers } = incoming
@@ -38,6 +40,34 @@ function begin({ reply }: Answer, { method }: PreviewRequest, response: http.Ser
   if (reply.readableLength === 0) response.flushHeaders()
 }
 
+/** A comment between two lines keeps an event stream open while its guest sleeps, and finds out who has left. */
+function heartbeat(reply: http.IncomingMessage, response: http.ServerResponse): Disposable {
+  let isAtLineStart = true
+  const beat = (): unknown =>
+    isAtLineStart && !response.writableNeedDrain && !response.writableEnded && response.write(':\n')
+  const timer = setInterval(beat, HEARTBEAT_MS)
+  reply.on('data', (chunk: Buffer) => {
+    isAtLineStart = chunk.at(-1) === LINE_FEED
+    timer.refresh()
+  })
+  return timer
+}
+
+async function passBody(reply: http.IncomingMessage, response: http.ServerResponse, hold: Disposable): Promise<void> {
+  const { 'content-type': type, 'content-length': length, 'content-encoding': encoding } = reply.headers
+  // Events are a socket by another name: they keep a sandbox awake only while they flow.
+  const isEvents = type?.startsWith('text/event-stream') && !length && !encoding
+  using held = setTimeout(() => hold[Symbol.dispose](), isEvents ? 0 : HOLD_MS)
+  using silence: NodeJS.Timeout = setTimeout(
+    () => (isEvents || response.writableNeedDrain ? silence.refresh() : response.destroy()),
+    GIVE_UP_MS,
+  )
+  using _heartbeat = isEvents ? heartbeat(reply, response) : null
+  if (!isEvents) reply.on('data', () => [held, silence].forEach((timer) => timer.refresh()))
+  // With the headers sent, the broken connection is the only report that can still be made.
+  await pipeline(reply, response).catch(() => response.destroy())
+}
+
 /** Each request has a connection of its own, which no sleep can leave half closed for the next. */
 export async function relayPreview(
   ports: Ports,
@@ -47,7 +77,10 @@ export async function relayPreview(
 ): Promise<void> {
   const { tunnel, hold } = await ports.dial(head.port, head)
   using held = hold
-  using stall = setTimeout(() => held[Symbol.dispose](), STALL_MS.beforeReply)
+  using stall = setTimeout(
+    () => tunnel.destroy(new Error(`it was silent for ${GIVE_UP_MS / 1000} seconds`)),
+    GIVE_UP_MS,
+  )
   using undo = new DisposableStack()
   undo.defer(() => tunnel.destroy())
   const onLeft = (): void => void tunnel.destroy()
@@ -83,14 +116,7 @@ export async function relayPreview(
     switchProtocols(incoming.socket, 101, passed)
     return splice(switched, incoming.socket)
   }
-  // Events are a socket by another name: they keep a sandbox awake only while they flow.
-  if (reply.headers['content-type']?.startsWith('text/event-stream')) held[Symbol.dispose]()
-  begin(answer, head, response)
-  using silence = setTimeout(() => held[Symbol.dispose](), STALL_MS.inBody)
   clearTimeout(stall)
-  // With the headers sent, the broken connection is the only report that can still be made.
-  await pipeline(
-    reply.on('data', () => silence.refresh()),
-    response,
-  ).catch(() => response.destroy())
+  begin(answer, head, response)
+  await passBody(reply, response, held)
 }

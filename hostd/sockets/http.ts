@@ -1,7 +1,8 @@
 // What the egress proxy and previews both do with HTTP/1.1.
+import { isUtf8 } from 'node:buffer'
 import http from 'node:http'
 import type { Duplex } from 'node:stream'
-import type { Header } from '../../protocol/headers.ts'
+import { type Header, valuesOf, without } from '../../protocol/headers.ts'
 
 export const MAX_HEADER_BYTES = 128 << 10
 
@@ -10,13 +11,21 @@ export function headersOf({ rawHeaders }: http.IncomingMessage): Header[] {
   return rawHeaders.flatMap((name, index): Header[] => (index % 2 === 0 ? [[name, rawHeaders[index + 1] ?? '']] : []))
 }
 
+/** The length goes last, since after it Node re-encodes a Content-Disposition. */
+export function toRawHeaders(headers: Header[]): string[] {
+  const lengths = valuesOf(headers, 'content-length').map((length): Header => ['Content-Length', length])
+  return [...without(headers, 'content-length'), ...lengths].flat()
+}
+
 /** Text as Node wants it in a header, if it is to be sent as UTF-8. */
 export function toHeaderBytes(text: string): string {
   return Buffer.from(text).toString('latin1')
 }
 
+/** Bytes that are not UTF-8 are taken as Latin-1, which is what headers once were. */
 export function fromHeaderBytes(text: string): string {
-  return Buffer.from(text, 'latin1').toString()
+  const bytes = Buffer.from(text, 'latin1')
+  return isUtf8(bytes) ? bytes.toString() : text
 }
 
 /** A way to refuse a request that asked for an upgrade, which Node leaves with a bare socket. Null if the socket had to be closed. */

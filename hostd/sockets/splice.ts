@@ -21,6 +21,7 @@ function pass(from: Duplex, to: Duplex, through?: Transform): void {
   const onClose = (): void => {
     if (from.readableEnded && from.writableFinished) return
     source.unpipe(to)
+    through?.destroy()
     breakOff(to)
   }
   // An error closes the socket, which is dealt with here.

@@ -25,7 +25,7 @@ test('a rule on the command line is a preset, a range or a host, with or without
 
 test('--allow closes the rest of the network, and --deny comes first', () => {
   const [allow, deny] = [[parseRule('npm', 'allow')], [parseRule('a.test', 'deny')]]
-  expect([{}, { deny }, { allow, deny }].map(policyOf)).toEqual([
+  expect([{}, { deny }, { allow, deny }].map((flags) => policyOf(flags))).toEqual([
     undefined,
     { default: 'allow', rules: deny },
     { default: 'deny', rules: [...deny, ...allow] },

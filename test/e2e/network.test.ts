@@ -377,7 +377,12 @@ test('the CLI sets a policy, answers an ask and prints the trace', async () => {
   expect((await cli('run', ...size, '--network', 'none', '--', 'curl', '-s', server.url('a.test'))).stdout).toMatch(
     /refused by/,
   )
-  await cli('network', 'set', sandbox.id, '--allow', 'npm', '--ask', `a.test:${server.port}`)
+  await cli('network', 'set', sandbox.id, '--allow', 'npm')
+  expect(await cli('network', 'set', sandbox.id, '--record')).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('network add'),
+  })
+  await cli('network', 'add', sandbox.id, '--ask', `a.test:${server.port}`)
   expect(JSON.parse((await cli('network', 'get', sandbox.id)).stdout)).toEqual(
     only({ host: 'a.test', ports: [server.port], action: 'ask' }, { preset: 'npm', action: 'allow' }),
   )

@@ -9,7 +9,7 @@ import zlib from 'node:zlib'
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { WebSocket } from 'ws'
 import { cliEnvironment } from './clients.ts'
-import { CATNAP, LONG, SMALL, stateOf, usePlatform } from './platform.ts'
+import { CATNAP, LONG, sh, SMALL, stateOf, usePlatform } from './platform.ts'
 
 const platform = usePlatform(['--host-memory', '1g'])
 const PORT = 8000
@@ -33,6 +33,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.reply(200, None, ('Content-Type', self.headers['Accept']))
             self.wfile.write(b'data: one\\n\\n')
             return self.rfile.read(1)
+        if path == '/refuse': return self.reply(413, b'too much', ('Connection', 'close'))
+        if path == '/part': return self.reply(206, b'a' * 2000, ('Content-Type', 'text/plain'), ('Content-Range', 'bytes 0-1999/9000'))
         if path == '/socket': return self.echo()
         body = self.rfile.read(int(self.headers.get('Content-Length', 0)))
         seen = {'method': self.command, 'path': self.path, 'md5': hashlib.md5(body).hexdigest()}
@@ -108,6 +110,8 @@ describe('a private preview', () => {
         status: 401,
         json: { error: {} },
       })
+    const preflight = { method: 'OPTIONS', headers: { 'Access-Control-Request-Headers': 'x-catnap-token' } }
+    expect((await visit({ url: preview.url }, '/', preflight)).status).toBe(204)
     expect(await stateOf(sandbox)()).toBe('disk')
     const body = randomBytes(3 << 20)
     expect((await visit(preview, '/a%20b/?x&y=%2F', { method: 'PUT', body })).json).toMatchObject({
@@ -178,6 +182,26 @@ test('a compressed reply and a HEAD arrive as a client expects them', async () =
     text: '',
     headers: { 'content-length': String(length) },
   })
+})
+
+test('a range keeps its bytes, and a server that refuses an upload is heard', async () => {
+  expect((await visit(preview, '/part', { headers: { 'Accept-Encoding': 'gzip' } })).text).toBe('a'.repeat(2000))
+  for (let round = 0; round < 5; round++)
+    expect(await visit(preview, '/refuse', { method: 'PUT', body: Buffer.alloc(8 << 20) })).toMatchObject({
+      status: 413,
+      text: 'too much',
+    })
+})
+
+test("a silent event stream gets comments, by which a visitor's leaving reaches the server", LONG, async () => {
+  const connections = () => sh(sandbox, `ss -Htn state established sport = ${PORT} | wc -l`)
+  await expect.poll(connections).toBe('0')
+  const reply = await begin(preview, '/stream', { headers: { Accept: 'text/event-stream' } })
+  let text = ''
+  reply.on('data', (chunk) => (text += chunk))
+  await expect.poll(() => text).toBe('data: one\n\n:\n')
+  reply.destroy()
+  await expect.poll(connections).toBe('0')
 })
 
 test('a closed port, a server that speaks no HTTP and a full fleet each get a page that says so', async () => {

@@ -2,8 +2,9 @@ import fs from 'node:fs'
 import http from 'node:http'
 import net from 'node:net'
 import { Readable } from 'node:stream'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { afterAll, describe, expect, test } from 'vitest'
-import { curl, statuses, traceOf, trusting, useConnectedPlatform, webServer } from '../e2e/internet.ts'
+import { curl, statuses, tcpServer, traceOf, trusting, useConnectedPlatform, webServer } from '../e2e/internet.ts'
 import { sh } from '../e2e/platform.ts'
 
 describe.for([
@@ -51,6 +52,30 @@ describe.for([
   })
 })
 
+describe('a host without a lease', () => {
+  const platform = useConnectedPlatform(() => ['--lease-seconds', '3'])
+
+  test('invariant 4: passes no byte and wakes nothing, and loses none when it has a lease again', async () => {
+    const server = await tcpServer((socket) => socket.resume())
+    const sandbox = await platform.sandbox()
+    const echo = await sandbox.processes.start(`exec 3<>/dev/tcp/a.test/${server.port}; cat <&3 >&3`)
+    await expect.poll(() => server.sockets).toHaveLength(1)
+    const [socket] = server.sockets
+    process.kill(-platform.workerPid, 'SIGSTOP')
+    try {
+      await expect.poll(() => platform.logs()).toContainEqual(expect.objectContaining({ reason: 'fenced' }))
+      socket.write('held')
+      await sleep(2000)
+      expect(socket.bytesRead).toBe(0)
+    } finally {
+      process.kill(-platform.workerPid, 'SIGCONT')
+    }
+    await expect.poll(() => socket.bytesRead).toBe(4)
+    socket.end()
+    expect((await echo.wait()).exitCode).toBe(0)
+  })
+})
+
 describe('under load', () => {
   const platform = useConnectedPlatform()
   const blobs = () => fs.globSync('worker/state/r2/*/blobs/*', { cwd: platform.home })
@@ -88,6 +113,31 @@ describe('under load', () => {
     const growthMiB = platform.watchMemory()
     expect(await sh(sandbox, `curl -sS ${server.url('a.test')} | (sleep 5; wc -c)`)).toBe(String(MIB << 20))
     expect(growthMiB()).toBeLessThan(128)
+  })
+
+  test('a page of sandboxes with large policies ends early, and the next goes on from there', async () => {
+    const network = { rules: [{ host: 'a.test', action: 'respond', response: { body: 'x'.repeat(250_000) } }] }
+    const ids = []
+    while (ids.length < 18) {
+      const sandbox = await platform.sandbox({ network, labels: { policy: 'large' } })
+      await sandbox.standby({ tier: 'disk' })
+      ids.unshift(sandbox.id)
+    }
+    expect((await platform.api('GET', '/v1/sandboxes?label=policy:large')).body.items).toHaveLength(16)
+    expect(
+      await Array.fromAsync(platform.catnap.sandboxes.list({ labels: { policy: 'large' } }), ({ id }) => id),
+    ).toEqual(ids)
+  })
+
+  test('a recording that is full says so, and can still be read and stored', async () => {
+    const server = await webServer((_, response) => response.end(`’${'x'.repeat(1 << 20)}`), { secure: false })
+    const sandbox = await platform.sandbox({ network: { record: true } })
+    await sh(sandbox, `curl -sS '${server.url('a.test', '/[1-18]')}' >/dev/null`)
+    const har = await sandbox.network.recording()
+    expect(await platform.catnap.recordings.set('full', har)).toMatchObject({ entries: 15 })
+    const unrecorded = (await traceOf(sandbox)).filter(({ type }) => type === 'egress.unrecorded')
+    expect(unrecorded.reduce((sum, { count }) => sum + count, 0)).toBe(3)
+    await platform.catnap.recordings.delete('full')
   })
 
   test('hundreds of connections at once all get their bytes, and leave none behind', async () => {

@@ -22,6 +22,10 @@ interface Paging {
   limit: number
 }
 
+export function cursorAfter({ createdAt, id }: { id: string; createdAt: number }): string {
+  return `${createdAt}.${id}`
+}
+
 /** Reads one page, newest first. The cursor is the last row's place, so rows that come and go shift nothing. */
 export async function readPage<Row extends { id: string; createdAt: number }>(
   table: { id: SQLiteColumn; createdAt: SQLiteColumn },
@@ -32,5 +36,5 @@ export async function readPage<Row extends { id: string; createdAt: number }>(
   const after = cursor ? sql`(${table.createdAt}, ${table.id}) < (${Number(createdAt)}, ${id})` : undefined
   const rows = await select({ after, order: [desc(table.createdAt), desc(table.id)], limit: limit + 1 })
   const last = rows.length > limit ? rows[limit - 1] : undefined
-  return { items: rows.slice(0, limit), nextCursor: last ? `${last.createdAt}.${last.id}` : null }
+  return { items: rows.slice(0, limit), nextCursor: last ? cursorAfter(last) : null }
 }

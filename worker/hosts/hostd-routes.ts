@@ -8,6 +8,7 @@ import { parseInput, parseJson, readLimited } from '../../protocol/parse.ts'
 import { claimedHostId, verify } from '../../protocol/signing.ts'
 import type { Env } from '../env.ts'
 import { ExpiringCache } from '../http/expiring-cache.ts'
+import { fanOut } from '../http/fan-out.ts'
 import { logFailure, unwrap } from '../http/outcome.ts'
 import type { App, AppEnv } from '../http/route.ts'
 import type { BorrowingRights } from '../network/references.ts'
@@ -17,8 +18,6 @@ import { signingKey } from './host-keys.ts'
 import { findHost, type HostRow, join } from './hosts.ts'
 
 const MAX_BODY_BYTES = 1 << 20
-/** A Worker may have six connections waiting at once. */
-const FAN_OUT = 6
 
 const knownHosts = new ExpiringCache<HostRow>(30_000)
 
@@ -42,19 +41,15 @@ async function readSigned<Schema extends z.ZodType>(
 async function deliverEvents(env: Env, hostId: string, events: MachineEvent[]): Promise<string[]> {
   const retry: string[] = []
   // Each event holds the whole status, so a sandbox's last one is enough.
-  const waiting = new Map(events.map((event) => [event.sandboxId, event])).values()
-  const deliverInTurn = async (): Promise<void> => {
-    for (const event of waiting) {
-      try {
-        if (event.deleted) await recordLastUsage(env, hostId, event)
-        else await env.SANDBOXES.getByName(event.sandboxId).report(hostId, event)
-      } catch (error) {
-        logFailure('an event was not taken', error, { sandbox: event.sandboxId })
-        retry.push(event.sandboxId)
-      }
+  await fanOut(new Map(events.map((event) => [event.sandboxId, event])).values(), async (event) => {
+    try {
+      if (event.deleted) await recordLastUsage(env, hostId, event)
+      else await env.SANDBOXES.getByName(event.sandboxId).report(hostId, event)
+    } catch (error) {
+      logFailure('an event was not taken', error, { sandbox: event.sandboxId })
+      retry.push(event.sandboxId)
     }
-  }
-  await Promise.all(Array.from({ length: FAN_OUT }, deliverInTurn))
+  })
   return retry
 }
 

@@ -9,7 +9,7 @@ export function cookieFor(token: string): string {
 }
 
 export function isOurCookie(pair: string): boolean {
-  return pair.trimStart().startsWith(`${COOKIE}=`)
+  return pair.replace(/^\s*=/, '').split('=')[0]?.trim() === COOKIE
 }
 
 /** The rest of the query keeps its exact spelling, which Vite and others depend on. */
@@ -28,7 +28,13 @@ function mayUseCookie({ headers, method, url }: Request): boolean {
   const site = headers.get('Sec-Fetch-Site')
   // A WebSocket's handshake may have only an Origin, and a program's request neither.
   if (site === null) return [null, new URL(url).origin].includes(headers.get('Origin'))
-  const isVisit = method === 'GET' && headers.get('Sec-Fetch-Dest') === 'document' && headers.has('Sec-Fetch-User')
+  // Safari does not say that a person did it, so a link from a page that is no preview counts too.
+  const referrer = URL.parse(headers.get('Referer') ?? '')?.hostname
+  const isFromElsewhere = referrer !== undefined && !/^\d+-sb[a-z0-9]{20}\./.test(referrer)
+  const isVisit =
+    method === 'GET' &&
+    headers.get('Sec-Fetch-Dest') === 'document' &&
+    (headers.has('Sec-Fetch-User') || isFromElsewhere)
   return site === 'same-origin' || site === 'none' || isVisit
 }
 
@@ -37,4 +43,29 @@ export function tokenOf(request: Request): { token: string; isInQuery: boolean }
   const cookie = mayUseCookie(request) ? request.headers.get('Cookie')?.split(';').find(isOurCookie) : undefined
   const token = request.headers.get(TOKEN_HEADER) ?? inQuery ?? cookie?.trim().slice(COOKIE.length + 1)
   return token ? { token, isInQuery: token === inQuery } : null
+}
+
+/** It would drop the cookie, and leave the token where the guest's scripts can read it. */
+export function isInsecureBrowser({ url, headers }: Request): boolean {
+  const { protocol, hostname } = new URL(url)
+  return protocol === 'http:' && !hostname.endsWith('.localhost') && headers.has('Upgrade-Insecure-Requests')
+}
+
+/** A preflight cannot have the token that it asks about, so it is answered here, and wakes nothing. */
+export function asksToSendToken({ method, headers }: Request): boolean {
+  return (
+    method === 'OPTIONS' && Boolean(headers.get('Access-Control-Request-Headers')?.toLowerCase().includes(TOKEN_HEADER))
+  )
+}
+
+/** Without cookies. Whether the page may read the reply is still the guest's to say. */
+export function preflightReply({ headers }: Request): Response {
+  return new Response(null, {
+    status: 204,
+    headers: {
+      'Access-Control-Allow-Origin': '*',
+      'Access-Control-Allow-Methods': '*',
+      'Access-Control-Allow-Headers': headers.get('Access-Control-Request-Headers') ?? '',
+    },
+  })
 }

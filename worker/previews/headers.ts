@@ -39,7 +39,7 @@ export function toGuest(given: Headers, { outer, port, preserveHost }: Origins):
     ]
     return [...withHeader(headers, 'host', outer.host), ...forwarded]
   }
-  const inner = `localhost:${port}`
+  const inner = new URL(`http://localhost:${port}`).host
   return withHeader(headers, 'host', inner).map(([name, value]) => {
     const isOwn = (name === 'origin' || name === 'referer') && URL.parse(value)?.origin === outer.origin
     return [name, isOwn ? `http://${inner}${value.slice(outer.origin.length)}` : value]
@@ -47,7 +47,10 @@ export function toGuest(given: Headers, { outer, port, preserveHost }: Origins):
 }
 
 export function toVisitor(given: Header[], { outer, port }: Origins): Headers {
-  const inner = new RegExp(`^(https?:)?//(localhost|127\\.0\\.0\\.1|0\\.0\\.0\\.0|\\[::1\\]):${port}(?=$|[/?#])`, 'i')
+  const inner = new RegExp(
+    `^(https?:)?//(localhost|127\\.0\\.0\\.1|0\\.0\\.0\\.0|\\[::1\\])(:${port})${port === 80 ? '?' : ''}(?=$|[/?#])`,
+    'i',
+  )
   const headers = new Headers()
   for (const [name, value] of given) {
     const lowerName = name.toLowerCase()

@@ -41,11 +41,15 @@ export function scriptsOf({ relayConsoleTo, hasScript }: StoredPreview): string[
   return [...(relayConsoleTo ? [SCRIPT_PATHS.console] : []), ...(hasScript ? [SCRIPT_PATHS.own] : [])]
 }
 
-/** A part of a page that a script fetched is left alone, and so is a page in UTF-16, which the rewriter cannot read. */
+/** False for a part of a page that a script fetches. */
+export function asksForPage({ method, headers }: Request): boolean {
+  return /^(GET|POST)$/.test(method) && /^(document|i?frame)$/.test(headers.get('Sec-Fetch-Dest') ?? 'document')
+}
+
+/** The rewriter cannot read UTF-16. */
 export function takesScripts(request: Request, { status, headers, body }: Response): boolean {
-  const isPage = /^(document|i?frame)$/.test(request.headers.get('Sec-Fetch-Dest') ?? 'document')
   const isHtml = /^text\/html\b(?!.*utf-16)/i.test(headers.get('Content-Type') ?? '')
-  return isPage && isHtml && body !== null && status !== 206
+  return asksForPage(request) && isHtml && body !== null && status !== 206
 }
 
 /** First in `head`, or else before the first element, so that they run ahead of the page's own. */

@@ -2,7 +2,7 @@ import { ApiError } from '../../protocol/errors.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import type { CreatePreview, NewPreview, Preview } from '../../protocol/previews.ts'
 import { sha256 } from '../../protocol/signing.ts'
-import { TokenBucket } from '../../protocol/token-bucket.ts'
+import { type BucketLevel, TokenBucket } from '../../protocol/token-bucket.ts'
 import { toTime } from '../database/database.ts'
 import type { Env } from '../env.ts'
 import type { HostRoute } from '../hosts/host-client.ts'
@@ -13,6 +13,7 @@ import { previewUrl } from './address.ts'
 import { TOKEN_PARAMETER } from './credentials.ts'
 
 const SCRIPT_PREFIX = 'preview_script_v1/'
+const LEVEL_PREFIX = 'preview_level_v1/'
 
 export interface StoredPreview extends Omit<Preview, 'url'> {
   tokenHash: string
@@ -51,7 +52,7 @@ export function noPreview(): ApiError {
 /** One sandbox's previews. Several may be on one port, each with its own token. */
 export class Previews {
   readonly #parts: Parts
-  readonly #allowances = new Map<string, TokenBucket>()
+  readonly #allowances = new Map<string, { bucket: TokenBucket; taken: number }>()
 
   constructor(parts: Parts) {
     this.#parts = parts
@@ -101,7 +102,7 @@ export class Previews {
     return this.#parts.settings.change(({ previews: before }) => {
       const previews = revise(before)
       for (const { id } of before.filter((old) => !previews.some((kept) => kept.id === old.id))) {
-        this.#parts.kv.delete(SCRIPT_PREFIX + id)
+        for (const prefix of [SCRIPT_PREFIX, LEVEL_PREFIX]) this.#parts.kv.delete(prefix + id)
         this.#allowances.delete(id)
       }
       return { previews }
@@ -132,13 +133,16 @@ export class Previews {
     return { route: this.#parts.link.route, preview, version: record.version, hasToken: preview === own }
   }
 
-  #requireAllowance({ id, requestsPerMinute }: StoredPreview): void {
-    const allowance = this.#allowances.get(id) ?? new TokenBucket(requestsPerMinute / 60, requestsPerMinute)
+  #requireAllowance({ id, requestsPerMinute: rate }: StoredPreview): void {
+    const { kv } = this.#parts
+    const allowance = this.#allowances.get(id) ?? {
+      bucket: new TokenBucket(rate / 60, rate, kv.get<BucketLevel>(LEVEL_PREFIX + id)),
+      taken: 0,
+    }
     this.#allowances.set(id, allowance)
-    if (!allowance.tryTake(Date.now()))
-      throw new ApiError(
-        'rate_limited',
-        `This preview takes ${requestsPerMinute} requests a minute. Try again shortly.`,
-      )
+    if (!allowance.bucket.tryTake(Date.now()))
+      throw new ApiError('rate_limited', `This preview takes ${rate} requests a minute. Try again shortly.`)
+    // Stored now and then, or each eviction of the object would fill it up.
+    if (++allowance.taken % Math.ceil(rate / 10) === 0) kv.put(LEVEL_PREFIX + id, allowance.bucket.level)
   }
 }

@@ -1,5 +1,6 @@
 // A request on a preview's origin.
 import { ApiError, hasCode } from '../../protocol/errors.ts'
+import { without } from '../../protocol/headers.ts'
 import {
   decodeHead,
   encodeHead,
@@ -14,25 +15,29 @@ import type { Env } from '../env.ts'
 import { type HostRequest, sendToHost } from '../hosts/host-client.ts'
 import { toApiError, unwrap } from '../http/outcome.ts'
 import type { PreviewAddress } from './address.ts'
-import { cookieFor, tokenOf, withoutToken } from './credentials.ts'
+import { asksToSendToken, cookieFor, isInsecureBrowser, preflightReply, tokenOf, withoutToken } from './credentials.ts'
 import { toGuest, toVisitor } from './headers.ts'
-import { consoleRelay, SCRIPT_PATHS, scriptsOf, takesScripts, withScripts } from './injection.ts'
+import { asksForPage, consoleRelay, SCRIPT_PATHS, scriptsOf, takesScripts, withScripts } from './injection.ts'
 import { entryPage, failurePage } from './pages.ts'
 import { type Admission, noPreview } from './previews.ts'
 
 const WITHOUT_BODY = [204, 205, 304]
 
-async function toHostRequest(request: Request, { preview, version }: Admission): Promise<HostRequest> {
+async function toHostRequest(request: Request, { preview, version, hasToken }: Admission): Promise<HostRequest> {
   const outer = new URL(request.url)
   const { id: previewId, port, preserveHost, expiresAt } = preview
+  const headers = toGuest(request.headers, { outer, port, preserveHost })
+  // The visitor's copy of a page may be from a preview with other scripts.
+  const needsWholePage = scriptsOf(preview).length > 0 && asksForPage(request)
   const head: PreviewRequest = {
     previewId,
     version,
+    hasToken,
     expiresAtMs: expiresAt === null ? null : Date.parse(expiresAt),
     port,
     method: request.method,
     target: withoutToken(outer.href.slice(outer.origin.length)),
-    headers: toGuest(request.headers, { outer, port, preserveHost }),
+    headers: needsWholePage ? without(headers, 'if-none-match', 'if-modified-since') : headers,
   }
   if (JSON.stringify(head).length > MAX_HEAD_BYTES)
     throw new ApiError('too_large', `A request's URL and headers may have ${MAX_HEAD_BYTES} bytes.`)
@@ -58,13 +63,14 @@ function toResponse(request: Request, reply: Response, { preview }: Admission): 
   let body = request.method === 'HEAD' || WITHOUT_BODY.includes(status) ? null : reply.body
   // Decoded, since the runtime encodes a reply as its header says, or as the visitor can take it.
   const encoding = headers.get('Content-Encoding')?.toLowerCase() ?? 'identity'
-  if (body && (encoding === 'gzip' || encoding === 'deflate')) {
+  if (body && status !== 206 && (encoding === 'gzip' || encoding === 'deflate')) {
     body = body.pipeThrough(new DecompressionStream(encoding))
     for (const name of ['Content-Encoding', 'Content-Length']) headers.delete(name)
   }
   const isEncoded = (headers.get('Content-Encoding') ?? 'identity') !== 'identity'
-  // A reply of open length may be a stream, which compression would hold back.
-  if (body && !isEncoded && !reply.headers.has('Content-Length')) headers.set('Content-Encoding', 'identity')
+  // Compression would hold a stream back, and make a range's numbers wrong.
+  if (body && !isEncoded && (status === 206 || !reply.headers.has('Content-Length')))
+    headers.set('Content-Encoding', 'identity')
   const response = new Response(body, { status, headers, encodeBody: 'manual' })
   const scripts = scriptsOf(preview)
   return scripts.length > 0 && !isEncoded && takesScripts(request, response) ? withScripts(response, scripts) : response
@@ -93,12 +99,15 @@ async function relay(env: Env, request: Request, admission: Admission): Promise<
 export async function servePreview(env: Env, { sandboxId, port }: PreviewAddress, request: Request): Promise<Response> {
   const requestId = newId('request')
   try {
+    if (asksToSendToken(request)) return preflightReply(request)
     const given = tokenOf(request)
     const tokenHash = given && (await sha256(given.token))
     const admission = unwrap(await env.SANDBOXES.getByName(sandboxId).admitVisitor(port, tokenHash))
     const cookie = given?.isInQuery && admission.hasToken ? cookieFor(given.token) : null
     if (cookie && request.method === 'GET' && request.headers.get('Sec-Fetch-Mode') === 'navigate')
       return await entryPage(withoutToken(request.url), cookie)
+    if (cookie && isInsecureBrowser(request))
+      throw new ApiError('forbidden', 'A browser can open a private preview only over HTTPS or on localhost.')
     const response = await relay(env, request, admission)
     if (cookie) response.headers.append('Set-Cookie', cookie)
     return response

@@ -1,3 +1,4 @@
+import { joinBytes, toBytes } from '../../protocol/bytes.ts'
 import { byteLength } from '../../protocol/fields.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import type { Shelf } from '../trace/shelf.ts'
@@ -48,15 +49,16 @@ export class Reel {
     return { dropped, write }
   }
 
-  /** As JSON, with the entries in the order in which they ended. */
-  async toHar(): Promise<string> {
+  /** As JSON in UTF-8, which takes half the room that text may. The entries are in the order in which they ended. */
+  async toHar(): Promise<Uint8Array> {
     const { blobs, dropped } = this.#state
-    const entries: string[] = []
-    for (const { key } of blobs) entries.push((await this.#shelf.get<string[]>(key)).join())
     const comment =
       dropped > 0 ? `${dropped} entries were left out, past the limit of ${LIMITS.recordingBytes} bytes.` : undefined
     const head = JSON.stringify({ version: '1.2', creator: { name: 'catnap', version: '1' }, comment })
-    return `{"log":${head.slice(0, -1)},"entries":[${entries.join()}]}}`
+    const parts = [toBytes(`{"log":${head.slice(0, -1)},"entries":[`)]
+    for (const [index, { key }] of blobs.entries())
+      parts.push(toBytes((index > 0 ? ',' : '') + (await this.#shelf.get<string[]>(key)).join()))
+    return joinBytes([...parts, toBytes(']}}')])
   }
 
   async clear(): Promise<void> {

@@ -1,16 +1,19 @@
 import { Empty, pageOf } from '../../protocol/fields.ts'
 import { Har, Recording } from '../../protocol/har.ts'
 import { LIMITS } from '../../protocol/limits.ts'
-import { toResponse } from '../http/outcome.ts'
 import { type App, type Input, nameParameter, NoBody, noContent, parameter, route } from '../http/route.ts'
 import { withSandbox } from '../sandboxes/resolve.ts'
 import { Library } from './library.ts'
 
-/** With room for the spacing that a file may have. */
-const MAX_HAR_BYTES = LIMITS.recordingBytes * 1.25
+/** With room for what surrounds the entries. Checking and encrypting one takes some five times its size in memory. */
+const MAX_HAR_BYTES = LIMITS.recordingBytes + (256 << 10)
 
 function libraryOf({ env, projectId }: Input): Library {
   return new Library(env, projectId)
+}
+
+function jsonResponse(json: Uint8Array): Response {
+  return new Response(json, { headers: { 'Content-Type': 'application/json' } })
 }
 
 export function addRecordingRoutes(app: App): void {
@@ -20,7 +23,7 @@ export function addRecordingRoutes(app: App): void {
   const saved = { ...shared, path: '/v1/recordings/{recording}' }
 
   route(app, { ...ofSandbox, summary: 'Read what a sandbox has recorded, as HAR' }, async (input) =>
-    toResponse(await withSandbox(input, ({ stub, caller }) => stub.recording(caller))),
+    jsonResponse(await withSandbox(input, ({ stub, caller }) => stub.recording(caller))),
   )
 
   route(app, { ...ofSandbox, ...removal, summary: 'Drop what a sandbox has recorded' }, async (input) => {
@@ -53,10 +56,9 @@ export function addRecordingRoutes(app: App): void {
     async (input) => Response.json(await libraryOf(input).put(nameParameter(input, 'recording'), input.body)),
   )
 
-  route(app, { ...saved, summary: 'Read a recording' }, async (input) => {
-    const json = await libraryOf(input).read(parameter(input, 'recording'))
-    return new Response(json, { headers: { 'Content-Type': 'application/json' } })
-  })
+  route(app, { ...saved, summary: 'Read a recording' }, async (input) =>
+    jsonResponse(await libraryOf(input).read(parameter(input, 'recording'))),
+  )
 
   route(app, { ...saved, ...removal, summary: 'Delete a recording' }, async (input) => {
     await libraryOf(input).delete(parameter(input, 'recording'))

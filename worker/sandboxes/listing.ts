@@ -2,11 +2,14 @@ import { and, eq, sql } from 'drizzle-orm'
 import type { Page } from '../../protocol/fields.ts'
 import type { ListQuery } from '../../protocol/sandboxes.ts'
 import { Serial } from '../../protocol/serial.ts'
-import { database, readPage } from '../database/database.ts'
+import { cursorAfter, database, readPage } from '../database/database.ts'
 import { sandboxes } from '../database/tables.ts'
 import type { Env } from '../env.ts'
 import { upsertUsage } from '../usage/usage.ts'
 import { type RecordStore, type SandboxRecord, viewOf } from './record.ts'
+
+/** A page ends early here, since a thousand sandboxes with large policies would not fit a Worker's memory. */
+const MAX_PAGE_LENGTH = 4 << 20
 
 async function publishListing(env: Env, record: SandboxRecord): Promise<void> {
   const view = viewOf(record)
@@ -47,7 +50,7 @@ export class Listing {
   }
 }
 
-export function listSandboxes(
+export async function listSandboxes(
   env: Env,
   projectId: string,
   query: ListQuery,
@@ -60,12 +63,17 @@ export function listSandboxes(
         sql`EXISTS (SELECT 1 FROM json_each(${sandboxes.json}, '$.labels') WHERE key = ${key} AND value = ${value})`,
     ),
   ]
-  return readPage(sandboxes, query, ({ after, order, limit }) =>
-    database(env)
-      .select()
+  const page = await readPage(sandboxes, query, ({ after, order, limit }) => {
+    const { id, createdAt, json } = sandboxes
+    const lengthSoFar = sql`sum(length(${json})) OVER (ORDER BY ${sql.join(order, sql`, `)} ROWS UNBOUNDED PRECEDING)`
+    return database(env)
+      .select({ id, createdAt, json: sql<string>`iif(${lengthSoFar} <= ${MAX_PAGE_LENGTH}, ${json}, '')` })
       .from(sandboxes)
       .where(and(...filters, after))
       .orderBy(...order)
-      .limit(limit),
-  )
+      .limit(limit)
+  })
+  const items = page.items.filter(({ json }) => json !== '')
+  const last = items.at(-1)
+  return last && items.length < page.items.length ? { items, nextCursor: cursorAfter(last) } : page
 }

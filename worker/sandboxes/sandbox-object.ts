@@ -138,7 +138,7 @@ export class SandboxObject extends DurableObject<Env> {
     return this.#for(caller, () => this.#collector.trace(after, limit))
   }
 
-  recording(caller: Caller): Promise<Outcome<Reply>> {
+  recording(caller: Caller): Promise<Outcome<Uint8Array>> {
     return this.#for(caller, () => this.#collector.recording())
   }
 

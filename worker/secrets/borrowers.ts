@@ -1,6 +1,7 @@
 import { LOAN_MS } from '../../protocol/host-network.ts'
 import type { Env } from '../env.ts'
 import { type HostRoute, readJson, sendToHost } from '../hosts/host-client.ts'
+import { fanOut } from '../http/fan-out.ts'
 import { logFailure } from '../http/outcome.ts'
 
 const PREFIX = 'borrower_v1/'
@@ -37,6 +38,6 @@ export class Borrowers {
         : sendToHost(this.#env, route, request, readJson).catch((error: unknown) =>
             logFailure('a host was not told of a changed secret or recording', error, { host: route.hostName }),
           )
-    await Promise.all([...this.#kv.list<Borrower>({ prefix: PREFIX })].map(tell))
+    await fanOut(this.#kv.list<Borrower>({ prefix: PREFIX }), tell)
   }
 }

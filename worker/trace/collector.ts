@@ -71,8 +71,8 @@ export class Collector {
     return this.#afterCollecting(async () => reply({ items: this.approvals, nextCursor: null }))
   }
 
-  recording(): Promise<Reply> {
-    return this.#afterCollecting(async () => ({ status: 200, json: await this.#reel.toHar() }))
+  recording(): Promise<Uint8Array> {
+    return this.#afterCollecting(() => this.#reel.toHar())
   }
 
   clearRecording(): Promise<void> {

@@ -129,6 +129,7 @@ test.each([
   [/credit does not fit/, (echo) => echo.send({ kind: KIND.credit, stream: 1, payload: uint32(2) })],
   [/out of order/, (echo) => echo.transmit({ kind: KIND.data, stream: 1, number: 5, payload: Buffer.of(1) })],
   [/never sent/, (echo) => echo.transmit({ kind: KIND.ack, stream: 0, number: 0, ack: 99, payload: Buffer.of() })],
+  [/not free/, (echo) => echo.send({ kind: KIND.data, flags: FLAG.open, stream: 1, payload: Buffer.of(1) })],
   [/does not take/, (echo) => echo.send({ kind: KIND.control, stream: 1, payload: Buffer.of(1) })],
 ])('a guest that breaks the protocol fails its streams: %s', async (reason, misbehave) => {
   const { echo, stream } = await silentEcho()

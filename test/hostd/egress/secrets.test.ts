@@ -1,7 +1,9 @@
 import * as fc from 'fast-check'
 import { expect, test } from 'vitest'
+import { Sender } from 'ws'
 import { inject } from '../../../hostd/egress/injection.ts'
 import { Mask } from '../../../hostd/egress/mask.ts'
+import { messageEnds } from '../../../hostd/egress/message-ends.ts'
 
 const text = (constraints) => fc.string({ unit: fc.constantFrom('a', 'b'), ...constraints })
 const secrets = fc.array(text({ minLength: 6, maxLength: 9 }), { minLength: 1, maxLength: 3 })
@@ -12,7 +14,7 @@ test('however a reply is cut and whenever it pauses, no secret shows, and nothin
     fc.property(secrets, pieces, (hidden, parts) => {
       const mask = new Mask(hidden)
       const passed = parts.flatMap(([part, pauses]) =>
-        [mask.push(Buffer.from(part)), pauses && mask.canRelease ? mask.release() : []].flat(),
+        [mask.push(Buffer.from(part)), pauses && mask.holdMs !== null ? mask.release() : []].flat(),
       )
       const shown = String(Buffer.concat([...passed, mask.release()]))
       const whole = parts.map(([part]) => part).join('')
@@ -26,12 +28,25 @@ test('however a reply is cut and whenever it pauses, no secret shows, and nothin
   )
 })
 
-test('only what may begin a secret is held back', () => {
+test('what is held back says nothing of how good a guess is', async () => {
+  const word = fc.stringMatching(/^[a-c0-9]{12}$/)
+  await fc.assert(
+    fc.property(word, word, fc.nat(11), (secret, other, length) => {
+      const [right, wrong] = [secret, other].map((guess) => {
+        const mask = new Mask([secret])
+        return [mask.push(Buffer.from(`No page ${guess.slice(0, length)}`)).length, mask.holdMs]
+      })
+      expect(right).toEqual(wrong)
+    }),
+  )
+})
+
+test('only a last word is held back', () => {
   const mask = new Mask(['sk-12345'])
-  expect(['data: 1\n\n', 'key sk-12', '345.'].map((part) => String(mask.push(Buffer.from(part))))).toEqual([
+  expect(['data: 1\n\n', 'key sk-12', '345!'].map((part) => String(mask.push(Buffer.from(part))))).toEqual([
     'data: 1\n\n',
     'key ',
-    '********.',
+    '********!',
   ])
 })
 
@@ -58,5 +73,24 @@ test('a value arrives as it is, and only at its hosts', async () => {
         )
       },
     ),
+  )
+})
+
+test("a WebSocket's messages are found to end where they do, however their frames are cut", async () => {
+  const frame = fc.record({
+    length: fc.constantFrom(0, 5, 125, 126, 70_000),
+    fin: fc.boolean(),
+    mask: fc.boolean(),
+    cut: fc.nat(20),
+  })
+  await fc.assert(
+    fc.property(fc.array(frame), (frames) => {
+      const endsWith = messageEnds()
+      for (const { length, cut, ...options } of frames) {
+        const bytes = Buffer.concat(Sender.frame(Buffer.alloc(length, 0x81), { opcode: 2, ...options }))
+        const at = 1 + (cut % (bytes.length - 1))
+        expect([endsWith(bytes.subarray(0, at)), endsWith(bytes.subarray(at))]).toEqual([false, options.fin])
+      }
+    }),
   )
 })
