@@ -2,7 +2,9 @@
 import { execFile } from 'node:child_process'
 import { once } from 'node:events'
 import fs from 'node:fs'
+import http from 'node:http'
 import https from 'node:https'
+import type net from 'node:net'
 import path from 'node:path'
 import { promisify } from 'node:util'
 import { table } from '../cli/output.ts'
@@ -15,11 +17,30 @@ const HOST = 'origin.test'
 const DOWNLOAD_BYTES = 32 << 20
 const REQUESTS = 30
 
-const WAYS = ['direct, on the host', 'passed through', 'opened', 'opened, with a secret'] as const
+type Scheme = 'https' | 'http'
+
+interface Way {
+  name: string
+  scheme: Scheme
+  /** What the sandbox's one rule has besides its host. Without it, curl runs on the host. */
+  rule?: Partial<NetworkRule>
+}
+
+const OPENED = { methods: ['GET'] }
+const WAYS: Way[] = [
+  { scheme: 'https', name: 'direct, on the host' },
+  { scheme: 'https', name: 'passed through', rule: {} },
+  { scheme: 'https', name: 'opened', rule: OPENED },
+  { scheme: 'https', name: 'opened, with a secret', rule: { headers: { Authorization: '{{secret.key}}' } } },
+  // These leave out the guest's own encryption, which is slow when it is emulated.
+  { scheme: 'http', name: 'direct, on the host' },
+  { scheme: 'http', name: 'passed through', rule: {} },
+  { scheme: 'http', name: 'opened', rule: OPENED },
+]
 const MEASURES = { kept: 'request on an open connection', fresh: 'new connection and request', download: 'download' }
 
-function nameOf(way: string, measure: string): string {
-  return `${way}: ${measure}`
+function nameOf({ scheme, name }: Way, measure: string): string {
+  return `${scheme}, ${name}: ${measure}`
 }
 
 export const HOST_OPTIONS: Partial<HostOptionsInput> = {
@@ -28,33 +49,36 @@ export const HOST_OPTIONS: Partial<HostOptionsInput> = {
 }
 
 export interface Origin extends Disposable {
-  port: number
+  ports: Record<Scheme, number>
   authorityFile: string
 }
 
-/** An HTTPS server on loopback. hostd trusts it if it is started after this. */
+async function listen(server: net.Server): Promise<number> {
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  const bound = server.address()
+  return typeof bound === 'object' && bound ? bound.port : 0
+}
+
+/** An HTTPS and an HTTP server on loopback. hostd trusts the first if it is started after this. */
 export async function startOrigin(folder: string): Promise<Origin> {
   const authority = await createAuthority('of the benchmark')
   const authorityFile = path.join(folder, 'authority.pem')
   fs.writeFileSync(authorityFile, authority.certificate)
   process.env.NODE_EXTRA_CA_CERTS = authorityFile
   const large = Buffer.alloc(DOWNLOAD_BYTES, 'some text, ')
-  const server = https.createServer(await issueLeaf(authority, HOST), ({ url }, response) =>
-    response.end(url === '/large' ? large : 'ok'),
-  )
-  await once(server.listen(0, '127.0.0.1'), 'listening')
-  const bound = server.address()
+  const answer: http.RequestListener = ({ url }, response) => response.end(url === '/large' ? large : 'ok')
+  const [secure, plain] = [https.createServer(await issueLeaf(authority, HOST), answer), http.createServer(answer)]
   return {
-    port: typeof bound === 'object' && bound ? bound.port : 0,
+    ports: { https: await listen(secure), http: await listen(plain) },
     authorityFile,
-    [Symbol.dispose]: () => server.close(),
+    [Symbol.dispose]: () => [secure, plain].forEach((server) => server.close()),
   }
 }
 
 type Curl = (args: string[]) => Promise<string>
 
-async function timeWay(samples: Samples, way: string, port: number, curl: Curl): Promise<void> {
-  const url = `https://${HOST}:${port}`
+async function timeWay(samples: Samples, way: Way, port: number, curl: Curl): Promise<void> {
+  const url = `${way.scheme}://${HOST}:${port}`
   const runs = {
     [MEASURES.kept]: [`${url}/[0-${REQUESTS}]`],
     [MEASURES.fresh]: ['--no-sessionid', '-H', 'Connection: close', `${url}/[0-${REQUESTS}]`],
@@ -77,7 +101,7 @@ async function timeWay(samples: Samples, way: string, port: number, curl: Curl):
       .split('\n')
       .slice(1)
       .map((line) => line.split(' '))) {
-      if (status !== '200') throw new Error(`a request ${way} got status ${status}`)
+      if (status !== '200') throw new Error(`${nameOf(way, measure)} got status ${status}`)
       samples.add(nameOf(way, measure), Number(seconds) * 1000)
     }
   }
@@ -87,43 +111,37 @@ export async function timeProxy(
   samples: Samples,
   catnap: Catnap,
   sandbox: Sandbox,
-  { port, authorityFile }: Origin,
+  { ports, authorityFile }: Origin,
 ): Promise<void> {
-  const [direct, ...proxied] = WAYS
-  await timeWay(samples, direct, port, async (args) => {
-    const here = ['--cacert', authorityFile, '--resolve', `${HOST}:${port}:127.0.0.1`]
-    return (await promisify(execFile)('curl', [...here, ...args])).stdout
-  })
   await catnap.secrets.set('key', { value: `sk-${crypto.randomUUID()}`, hosts: [HOST] })
   await sandbox.exec('cat - "$NODE_EXTRA_CA_CERTS" >trusted.pem', { stdin: fs.readFileSync(authorityFile, 'utf8') })
-  const variations: Partial<NetworkRule>[] = [
-    {},
-    { methods: ['GET'] },
-    { headers: { Authorization: '{{secret.key}}' } },
-  ]
-  for (const [index, way] of proxied.entries()) {
-    await sandbox.network.set({ default: 'deny', rules: [{ host: HOST, action: 'allow', ...variations[index] }] })
-    await timeWay(
-      samples,
-      way,
-      port,
-      async (args) => (await sandbox.exec(['curl', '--cacert', 'trusted.pem', ...args])).stdout,
-    )
+  const inGuest: Curl = async (args) => (await sandbox.exec(['curl', '--cacert', 'trusted.pem', ...args])).stdout
+  for (const way of WAYS) {
+    const port = ports[way.scheme]
+    const onHost: Curl = async (args) => {
+      const here = ['--cacert', authorityFile, '--resolve', `${HOST}:${port}:127.0.0.1`]
+      return (await promisify(execFile)('curl', [...here, ...args])).stdout
+    }
+    if (way.rule) await sandbox.network.set({ default: 'deny', rules: [{ host: HOST, action: 'allow', ...way.rule }] })
+    await timeWay(samples, way, port, way.rule ? inGuest : onHost)
   }
 }
 
 export function summarizeProxy(samples: Samples): { ways: object[]; text: string } {
-  const median = (way: string, measure: string): number => samples.percentile(nameOf(way, measure), 50)
-  const added = (way: string, measure: string): number => median(way, measure) - median(WAYS[0], measure)
+  const median = (way: Way, measure: string): number => samples.percentile(nameOf(way, measure), 50)
+  const added = (way: Way, measure: string): number => {
+    const direct = WAYS.find(({ scheme, rule }) => scheme === way.scheme && !rule) ?? way
+    return median(way, measure) - median(direct, measure)
+  }
   const ways = WAYS.map((way) => ({
-    way,
+    way: `${way.scheme}, ${way.name}`,
     requestMs: median(way, MEASURES.kept),
     requestAddedMs: added(way, MEASURES.kept),
     connectionMs: median(way, MEASURES.fresh),
     connectionAddedMs: added(way, MEASURES.fresh),
     megabytesPerSecond: DOWNLOAD_BYTES / 1000 / median(way, MEASURES.download),
   }))
-  const headings = ['HTTPS, at p50', 'request ms', 'added', 'with a new connection', 'added', 'MB/s']
+  const headings = ['at p50', 'request ms', 'added', 'with a new connection', 'added', 'MB/s']
   const rows = ways.map(({ way, ...figures }) => [way, ...Object.values(figures).map((figure) => figure.toFixed(1))])
   return { ways, text: table([headings, ...rows]) }
 }

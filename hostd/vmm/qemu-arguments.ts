@@ -9,7 +9,8 @@ const VOLUME_SLOTS = 4
 const X86_64_V2 = 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt'
 export const DEFAULT_CPU_MODELS: Record<Accelerator, string> = {
   // Without rdrand the kernel gathers its first entropy from the jitter of timers on every CPU.
-  tcg: `${X86_64_V2},+rdrand`,
+  // Emulated AES instructions still encrypt twice as fast as emulated code that does without them.
+  tcg: `${X86_64_V2},+aes,+pclmulqdq,+rdrand`,
   kvm: `${X86_64_V2},+aes,+pclmulqdq,+xsave,+avx,+avx2,+bmi1,+bmi2,+fma,+f16c,+movbe,+abm,+rdrand`,
 }
 
