@@ -60,10 +60,12 @@ export function retryAfterSeconds(code: ErrorCode): number | undefined {
 export class ApiError extends Error {
   override readonly name = 'ApiError'
   readonly code: ErrorCode
+  readonly retryAfterSeconds: number | undefined
 
-  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions & { retryAfterSeconds?: number }) {
     super(message, options)
     this.code = code
+    this.retryAfterSeconds = options?.retryAfterSeconds ?? retryAfterSeconds(code)
   }
 }
 
@@ -81,8 +83,8 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error)
 }
 
-export function errorResponse({ code, message }: ApiError, requestId: string): Response {
-  const retryAfter = retryAfterSeconds(code)
+export function errorResponse(error: ApiError, requestId: string): Response {
+  const { code, message, retryAfterSeconds: retryAfter } = error
   const headers = new Headers()
   if (retryAfter !== undefined) headers.set('Retry-After', String(retryAfter))
   if (code === 'unauthenticated') headers.set('WWW-Authenticate', 'Bearer')

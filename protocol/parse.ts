@@ -49,11 +49,13 @@ function refusePrototypeKey(key: string, value: unknown): unknown {
   return value
 }
 
-/** An empty body counts as `{}`. A byte order mark is allowed. */
-export function parseJson(bytes: Uint8Array): unknown {
+/** An empty body counts as `{}`, unless one is needed. A byte order mark is allowed. */
+export function parseJson(bytes: Uint8Array, { needsBody = false }: { needsBody?: boolean } = {}): unknown {
   try {
     const text = new TextDecoder('utf-8', { fatal: true, ignoreBOM: false }).decode(bytes)
-    return text.trim() === '' ? {} : JSON.parse(text, refusePrototypeKey)
+    if (text.trim() !== '') return JSON.parse(text, refusePrototypeKey)
+    if (needsBody) throw new Error('it is empty')
+    return {}
   } catch (error) {
     // V8 quotes the text around the mistake, which may be a secret.
     const reason = messageOf(error).replace(/, (\.\.\.)?".*$/s, '')

@@ -1,4 +1,5 @@
 // A network policy from flags and a file.
+import fs from 'node:fs'
 import { type Command, InvalidArgumentError } from 'commander'
 import { parseRange } from '../../protocol/host-names.ts'
 import { LIMITS } from '../../protocol/limits.ts'
@@ -22,6 +23,7 @@ export function parseRule(text: string, action: Rule['action']): Rule {
   const rest = { action, ...(port && { ports: [Number(port)] }) }
   if (isPreset(where)) return { preset: where, ...rest }
   if (parseRange(where)) return { cidr: where, ...rest }
+  if (where.includes('/')) throw new InvalidArgumentError('Give a host without a scheme or a path, or a valid range.')
   if (/[.*]/.test(where)) return { host: where, ...rest }
   throw new InvalidArgumentError(`Give a host, a range or one of the presets: ${Object.keys(PRESETS).join(', ')}.`)
 }
@@ -51,15 +53,25 @@ export function withRuleOptions(target: Command): Command {
 function baseOf({ network, allow }: PolicyOptions): Network {
   if (network === undefined) return { default: allow ? 'deny' : 'allow', rules: [] }
   if (network === 'none' || network === 'open') return { default: network === 'none' ? 'deny' : 'allow', rules: [] }
+  if (!fs.existsSync(network))
+    throw new InvalidArgumentError(`--network takes none, open or a file, and there is no file "${network}".`)
   return readJsonFile(network, 4 * LIMITS.policyBytes, (json) => parseInput(Network, json))
+}
+
+function takesAll({ host, ports, methods, path }: Rule): boolean {
+  return host === '*' && !ports && !methods && path === undefined
 }
 
 /** Undefined if no flag asks for one. With `current`, the flags add to that. */
 export function policyOf(options: PolicyOptions, current?: Network): Network | undefined {
   const { network, allow = [], deny = [], ask = [], record, replay } = options
-  const flagged = [...deny, ...ask, ...allow]
-  if (network === undefined && flagged.length === 0 && !record && replay === undefined) return undefined
+  const hasRules = deny.length + ask.length + allow.length > 0 || replay !== undefined
+  if (network === undefined && !hasRules && !record) return undefined
   const base = current ?? baseOf(options)
-  const last: Rule[] = replay === undefined ? [] : [{ host: '*', action: 'replay', recording: replay }]
-  return { ...base, ...(record && { record }), rules: [...flagged, ...base.rules, ...last] }
+  // What is allowed goes after the rules that are there, so that it lifts no denial, and before one that would hide it.
+  const end = base.rules.findIndex(takesAll)
+  const [kept, fallback] = end < 0 ? [base.rules, []] : [base.rules.slice(0, end), base.rules.slice(end)]
+  const last: Rule[] =
+    replay === undefined ? fallback : [{ host: '*', action: 'replay', recording: replay }, ...fallback.slice(1)]
+  return { ...base, ...(record && { record }), rules: [...deny, ...ask, ...kept, ...allow, ...last] }
 }

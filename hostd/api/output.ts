@@ -8,6 +8,7 @@ import { GuestOutputHead, GuestProcess } from '../channel/guest-replies.ts'
 import { type GuestRecord, readRecords } from '../channel/records.ts'
 import type { Log } from '../log.ts'
 import type { Machine } from '../machines/machine.ts'
+import { traceEnd } from '../trace/call-events.ts'
 import { Feed } from './feed.ts'
 
 const OFFSET_BYTES = 8
@@ -61,6 +62,7 @@ export function sendOutput(machine: Machine, query: MachineOutput, response: Ser
     if (process.pty) await feed.send({ type: 'resized', ...process.pty })
     for await (const record of readRecords(stream)) {
       const { lines, next } = toLines(record, offset)
+      if (record.kind === 'end') traceEnd(machine.trace, id, parseGuestJson(GuestProcess, record.payload))
       if (process.pty && next > offset) machine.activity.moved('terminal', performance.now())
       offset = next
       letSleepIfCaughtUp()

@@ -19,6 +19,12 @@ function ofCommand({ id, script, argv = [], user, cwd }: GuestCommand): object {
   return { processId: id, cmd: shown, user, cwd }
 }
 
+/** A guest does not announce that a process has ended, so the first answer that shows it is traced. */
+export function traceEnd(trace: Trace, processId: string, status: unknown): void {
+  const { data: ending } = Ending.safeParse(status)
+  if (ending?.reason && trace.isFirst(processId)) trace.add({ type: 'process.ended', processId, ...ending })
+}
+
 /** Null for a call that the trace leaves out. */
 function describeCall(request: GuestRequest, result?: unknown): TraceFields | null {
   const { op } = request
@@ -42,6 +48,9 @@ interface Course {
 }
 
 export function traceCall(trace: Trace, request: GuestRequest, { result, error, isUnfinished, callId }: Course): void {
+  if (request.op === 'wait' || request.op === 'getProcess') traceEnd(trace, request.id, result)
+  // Its own event has its end.
+  if (request.op === 'exec' && result) trace.isFirst(request.command.id)
   const event = describeCall(request, result)
   if (!event || (isUnfinished && event.type !== 'exec')) return
   const type = isUnfinished ? 'exec.running' : event.type

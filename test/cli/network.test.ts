@@ -32,6 +32,20 @@ test('--allow closes the rest of the network, and --deny comes first', () => {
   ])
 })
 
+test('an added --allow lifts no denial, and is not hidden by a rule for everything', () => {
+  const [allow, deny] = [[parseRule('*.test', 'allow')], [parseRule('a.test', 'deny')]]
+  const replaying = (recording) => ({ host: '*', action: 'replay', recording })
+  const range = parseRule('10.0.0.0/8', 'deny')
+  const current = { default: 'deny', rules: [...deny, replaying('old'), range] }
+  expect(policyOf({ allow }, current).rules).toEqual([...deny, ...allow, replaying('old'), range])
+  expect(policyOf({ replay: 'new' }, current).rules).toEqual([...deny, replaying('new'), range])
+})
+
+test('a mistaken flag is told what it takes', () => {
+  expect(() => policyOf({ network: 'deny' })).toThrow(/none, open or a file/)
+  expect(() => parseRule('https://a.test', 'allow')).toThrow(/without a scheme/)
+})
+
 test('a forward is one port or two', async () => {
   await fc.assert(
     fc.property(port, port, (localPort, remote) => {

@@ -222,6 +222,7 @@ describe('a policy', () => {
 
   test.for([
     [{ rules: [{ host: 'https://a.test/', action: 'allow' }] }, /rules.0.host: .*no scheme/],
+    [undefined, /it is empty/],
     [{ rules: [{ action: 'allow' }] }, /one of host, cidr and preset/],
     [{ rules: [{ cidr: '10.0.0.0/33', action: 'deny' }] }, /rules.0.cidr/],
     [{ rules: [{ preset: 'nmp', action: 'allow' }] }, /"npm"/],
@@ -368,6 +369,17 @@ test('the trace has changes of state, commands and file calls in order, and read
   const { body } = await platform.api('GET', `/v1/sandboxes/${own.id}/trace?after=2&limit=2`)
   expect([body, await stateOf(own)()]).toEqual([{ items: events.slice(2, 4), nextCursor: '4' }, 'frozen'])
   expect(JSON.stringify(events)).not.toMatch(/not in the trace|content/)
+})
+
+test('the trace has the end of a process once, however it was seen', async () => {
+  const own = await platform.sandbox()
+  const [read, awaited] = [await own.processes.start('exit 7'), await own.processes.start('exit 8')]
+  await outputOf(read)
+  for (const each of [awaited, read, awaited]) await each.wait()
+  expect((await traceOf(own)).filter(({ type }) => type === 'process.ended')).toMatchObject([
+    { processId: read.id, exitCode: 7, reason: 'exited', durationMs: expect.any(Number) },
+    { processId: awaited.id, exitCode: 8 },
+  ])
 })
 
 test('the CLI sets a policy, answers an ask and prints the trace', async () => {

@@ -234,6 +234,9 @@ test('a public preview needs no token and is rate-limited, but not for its token
     replies.push(await visit(target))
   const codes = replies.map(({ status }) => status)
   expect([...codes.slice(0, 2), Math.max(...codes), codes.at(-1)]).toEqual([200, 200, 429, 200])
+  const { headers, json } = replies.find(({ status }) => status === 429)
+  expect(Number(headers['retry-after'])).toSatisfy((seconds) => seconds > 1 && seconds <= 30)
+  expect(json.error.message).toContain(`in ${headers['retry-after']} s`)
 })
 
 test('scripts are added to pages, and to nothing else', async () => {

@@ -2,7 +2,8 @@ import { ApiError, type ErrorCode } from '../../protocol/errors.ts'
 import { newId } from '../../protocol/ids.ts'
 
 /** How results cross into and out of Durable Objects, where a thrown error would lose its class. */
-export type Outcome<Value> = { ok: true; value: Value } | { ok: false; code: ErrorCode; message: string }
+export type Outcome<Value> =
+  { ok: true; value: Value } | { ok: false; code: ErrorCode; message: string; retryAfterSeconds?: number }
 
 /** A successful reply, already in JSON. */
 export interface Reply {
@@ -43,12 +44,12 @@ export async function attempt<Value>(work: () => Value | Promise<Value>): Promis
   try {
     return { ok: true, value: await work() }
   } catch (error) {
-    const { code, message } = toApiError(error)
-    return { ok: false, code, message }
+    const { code, message, retryAfterSeconds } = toApiError(error)
+    return { ok: false, code, message, retryAfterSeconds }
   }
 }
 
 export function unwrap<Value>(outcome: Outcome<Value>): Value {
   if (outcome.ok) return outcome.value
-  throw new ApiError(outcome.code, outcome.message)
+  throw new ApiError(outcome.code, outcome.message, { retryAfterSeconds: outcome.retryAfterSeconds })
 }

@@ -46,6 +46,8 @@ interface Definition<Query, Body> {
   query: Query
   body: Body
   maxBodyBytes?: number
+  /** Refuses an empty body, which otherwise counts as `{}`. */
+  needsBody?: boolean
   /** By status: a schema, `Bytes` or `NoBody`. */
   replies: Record<number, z.ZodType>
 }
@@ -134,9 +136,8 @@ export function route<Query extends z.ZodObject, Body extends z.ZodType>(
     const projectId =
       (await definition.admit?.(c)) ?? (await authorize(c.env, c.req.header('Authorization'), definition.access))
     const query = parseInput(definition.query, readQuery(c.req.url), 'query parameter')
-    const json = isJson
-      ? parseJson(await readLimited(c.req.raw.body, definition.maxBodyBytes ?? LIMITS.jsonBodyBytes))
-      : undefined
+    const { maxBodyBytes = LIMITS.jsonBodyBytes, needsBody } = definition
+    const json = isJson ? parseJson(await readLimited(c.req.raw.body, maxBodyBytes), { needsBody }) : undefined
     return handle({ c, env: c.env, projectId, query, body: parseInput(definition.body, json) })
   })
 }

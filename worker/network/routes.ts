@@ -21,6 +21,8 @@ export function addNetworkRoutes(app: App): void {
       method: 'put',
       summary: 'Replace the network policy without waking the guest',
       body: Network,
+      // `{}` is the open network, and curl sends nothing for a file that it cannot find.
+      needsBody: true,
     },
     async (input) => toResponse(await withSandbox(input, ({ stub, caller }) => stub.network(caller, input.body))),
   )

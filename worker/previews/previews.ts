@@ -140,8 +140,11 @@ export class Previews {
       taken: 0,
     }
     this.#allowances.set(id, allowance)
-    if (!allowance.bucket.tryTake(Date.now()))
-      throw new ApiError('rate_limited', `This preview takes ${rate} requests a minute. Try again shortly.`)
+    if (!allowance.bucket.tryTake(Date.now())) {
+      const retryAfterSeconds = Math.ceil(((1 - allowance.bucket.level.tokens) * 60) / rate)
+      const message = `This preview takes ${rate} requests a minute. Try again in ${retryAfterSeconds} s.`
+      throw new ApiError('rate_limited', message, { retryAfterSeconds })
+    }
     // Stored now and then, or each eviction of the object would fill it up.
     if (++allowance.taken % Math.ceil(rate / 10) === 0) kv.put(LEVEL_PREFIX + id, allowance.bucket.level)
   }
