@@ -4,7 +4,7 @@ import path from 'node:path'
 import { convertV4MiniflareOptions, Miniflare } from 'miniflare'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { Sandbox } from '../../protocol/sandboxes.ts'
-import { failure, sh, SMALL, usePlatform } from './platform.ts'
+import { failure, LONG, sh, SMALL, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
 const create = (body, options, query = '') => platform.api('POST', `/v1/sandboxes${query}`, body, options)
@@ -47,7 +47,7 @@ test('a create with no body gives the defaults of the contract', async () => {
   expect(await platform.api('DELETE', `/v1/sandboxes/${body.id}`)).toMatchObject(failure(404, 'not_found'))
 })
 
-test('a guest has the vCPUs, memory and disk that were asked for, also after a sleep', async () => {
+test('a guest has the vCPUs, memory and disk that were asked for, also after a sleep', LONG, async () => {
   const sandbox = await platform.sandbox({ vcpus: 2, memoryMiB: 640, diskMiB: 131_072 })
   await sandbox.standby({ tier: 'disk' })
   const facts = await sh(

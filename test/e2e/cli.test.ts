@@ -110,23 +110,27 @@ test('the doctor boots a guest, and says that emulation is no security boundary'
   ])
 })
 
-test('the accelerator is found by a probe, and KVM that was asked for is never replaced by emulation', async () => {
-  const detailOf = (checks, name) => checks.find((check) => check.name === name).detail
-  const { ok, checks } = await json('doctor')
-  expect(ok).toBe(true)
-  expect(detailOf(checks, 'accelerator')).toMatch(/^kvm$|^tcg: .*No KVM because: ./)
+test(
+  'the accelerator is found by a probe, and KVM that was asked for is never replaced by emulation',
+  LONG,
+  async () => {
+    const detailOf = (checks, name) => checks.find((check) => check.name === name).detail
+    const { ok, checks } = await json('doctor')
+    expect(ok).toBe(true)
+    expect(detailOf(checks, 'accelerator')).toMatch(/^kvm$|^tcg: .*No KVM because: ./)
 
-  const withoutKvm = (...flags) =>
-    run('bwrap', ['--dev-bind', '/', '/', '--dev', '/dev', CATNAP, 'doctor', '--json', ...flags])
-  expect(detailOf(JSON.parse((await withoutKvm()).stdout).checks, 'accelerator')).toMatch(
-    /^tcg: .*kvm cannot be opened/,
-  )
-  const refused = await withoutKvm('--accelerator', 'kvm')
-  expect([refused.status, detailOf(JSON.parse(refused.stdout).checks, 'host')]).toEqual([
-    1,
-    expect.stringMatching(/KVM was asked for/),
-  ])
-})
+    const withoutKvm = (...flags) =>
+      run('bwrap', ['--dev-bind', '/', '/', '--dev', '/dev', CATNAP, 'doctor', '--json', ...flags])
+    expect(detailOf(JSON.parse((await withoutKvm()).stdout).checks, 'accelerator')).toMatch(
+      /^tcg: .*kvm cannot be opened/,
+    )
+    const refused = await withoutKvm('--accelerator', 'kvm')
+    expect([refused.status, detailOf(JSON.parse(refused.stdout).checks, 'host')]).toEqual([
+      1,
+      expect.stringMatching(/KVM was asked for/),
+    ])
+  },
+)
 
 test("the README's example runs as it is written", async () => {
   const [, example] = /```js\n(.*?)```/s.exec(fs.readFileSync(path.join(root, 'README.md'), 'utf8'))

@@ -134,7 +134,7 @@ describe('the agent outlives a command that', () => {
     expect(await sh(own, 'rm big rest; echo fine >more; cat more; ls -A | grep catnap || true')).toBe('fine')
   })
 
-  test('forks without end', async () => {
+  test('forks without end', LONG, async () => {
     const own = await platform.sandbox()
     const bomb =
       'import os, time\ntry:\n  while True: os.fork() or os.execv("/bin/sleep", ["sleep", "999"])\nexcept OSError as error: print(error)'

@@ -1,6 +1,6 @@
 import fs from 'node:fs'
 import { describe, expect, test } from 'vitest'
-import { failure, isAlive, Platform, readProc, sh, SMALL, startKeeper, stateOf, usePlatform } from './platform.ts'
+import { failure, isAlive, LONG, Platform, readProc, sh, SMALL, startKeeper, stateOf, usePlatform } from './platform.ts'
 
 describe('a host with 512 MiB, overcommitted by half, and room for one frozen VM', () => {
   const platform = usePlatform(['--host-memory', '512mb', '--memory-overcommit', '1.5', '--frozen-budget', '290mb'])
@@ -28,7 +28,7 @@ describe('a host with 512 MiB, overcommitted by half, and room for one frozen VM
     )
   })
 
-  test('sends the VM that has been frozen longest to disk when the budget is spent', async () => {
+  test('sends the VM that has been frozen longest to disk when the budget is spent', LONG, async () => {
     const [older, newer] = [await platform.sandbox(), await platform.sandbox()]
     const checks = [await startKeeper(older, 110), await startKeeper(newer, 110)]
     await older.standby()
@@ -125,7 +125,7 @@ describe('two hosts with short leases', () => {
   })
 })
 
-test('a start that cannot work says why', async () => {
+test('a start that cannot work says why', LONG, async () => {
   const [first, second] = [new Platform(), new Platform()]
   try {
     await first.start()

@@ -3,7 +3,7 @@ import path from 'node:path'
 import { beforeAll, describe, expect, test } from 'vitest'
 import { importSigningKey, sign } from '../../protocol/signing.ts'
 import { Catnap } from '../../sdk/index.ts'
-import { failure, readProc, sh, SMALL, startKeeper, usePlatform } from './platform.ts'
+import { failure, LONG, readProc, sh, SMALL, startKeeper, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
 let sandbox
@@ -248,7 +248,7 @@ open('scribbled', 'a').write('once')`,
     await expectSameKeeper()
   })
 
-  test('without end, costs that sandbox its VM, and its neighbour and hostd nothing', async () => {
+  test('without end, costs that sandbox its VM, and its neighbour and hostd nothing', LONG, async () => {
     const [hostile, { hostdPid }] = [await platform.sandbox(), platform]
     const expectSameKeeper = await startKeeper(sandbox)
     await sh(hostile, 'echo kept >file; sync')

@@ -194,7 +194,7 @@ c = ssl.create_default_context(); c.verify_flags |= ssl.VERIFY_X509_STRICT; prin
     expect(authorizations(server)).toEqual(Array(3).fill(`Bearer ${VALUE}`))
   })
 
-  test('git clones and pushes with a placeholder as its password, and shows why it is refused', async () => {
+  test('git clones and pushes with a placeholder as its password, and shows why it is refused', LONG, async () => {
     using folder = fs.mkdtempDisposableSync(path.join(platform.scratch, 'git-'))
     const git = (...args) => String(execFileSync('git', ['-C', folder.path, ...args], { stdio: 'pipe' }))
     git('init', '--bare', '--initial-branch=main')

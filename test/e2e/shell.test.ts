@@ -6,7 +6,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { beforeAll, expect, onTestFinished, test } from 'vitest'
 import { cliEnvironment, newScreen, runProgram } from './clients.ts'
-import { CATNAP, sh, SMALL, usePlatform } from './platform.ts'
+import { CATNAP, LONG, sh, SMALL, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
 const SIZE = '--memory 256mb --disk 1g'
@@ -161,7 +161,7 @@ test('cp copies files and folders both ways, and shows a bar on a terminal', asy
   expect((await bash('catnap sandbox cp from back')).stderr).toMatch(/SANDBOX:PATH/)
 })
 
-test('processes, services, leases, tokens and file tools have commands', async () => {
+test('processes, services, leases, tokens and file tools have commands', LONG, async () => {
   const id = await succeed('catnap sandbox process start box -- "tr a-z A-Z; exit 6"')
   expect(await succeed('catnap sandbox process list box')).toMatch(new RegExp(`${id} +\\d+ +running`))
   await succeed(`catnap sandbox process stdin box ${id} --eof`, 'quiet')

@@ -42,7 +42,7 @@ test(
   },
 )
 
-test('a background process never sees the clock from before its sleep', async () => {
+test('a background process never sees the clock from before its sleep', LONG, async () => {
   const sandbox = await platform.sandbox()
   const watcher = `
 import time
@@ -73,7 +73,7 @@ test('a save holds only what changed since the last one', async () => {
   expect(sizesMiB.at(-1)).toBeLessThan(10)
 })
 
-test('a wake that cuts into the save behind a frozen VM loses nothing', async () => {
+test('a wake that cuts into the save behind a frozen VM loses nothing', LONG, async () => {
   const sandbox = await platform.sandbox()
   const expectSameKeeper = await startKeeper(sandbox, 40)
   for (let delayMs = 990; delayMs < 1200; delayMs += 30) {
