@@ -3,6 +3,7 @@ import { defineConfig } from 'vitest/config'
 // Time limits are there to end a hang. No test measures speed.
 const withVms = {
   tags: [{ name: 'long' }],
+  fileParallelism: false,
   testTimeout: 300_000,
   hookTimeout: 300_000,
   expect: { poll: { timeout: 90_000, interval: 100 } },
@@ -10,7 +11,6 @@ const withVms = {
 
 export default defineConfig({
   test: {
-    fileParallelism: false,
     projects: [
       {
         test: {
@@ -19,10 +19,19 @@ export default defineConfig({
           exclude: ['test/{e2e,long}/**'],
           setupFiles: ['test/seed.ts'],
           testTimeout: 60_000,
+          maxWorkers: 2,
         },
       },
       { test: { name: 'e2e', include: ['test/e2e/**/*.test.ts'], ...withVms } },
-      { test: { name: 'long', include: ['test/long/**/*.test.ts'], ...withVms, testTimeout: 1_200_000 } },
+      {
+        test: {
+          name: 'long',
+          include: ['test/long/**/*.test.ts'],
+          setupFiles: ['test/seed.ts'],
+          ...withVms,
+          testTimeout: 1_200_000,
+        },
+      },
     ],
   },
 })

@@ -61,7 +61,7 @@ export async function runAttached(
   options: StartOptions,
   hasInput: boolean,
 ): Promise<Exit | null> {
-  const starting = sandbox.processes.start(cmd, { ...options, stdin: hasInput ? undefined : '' })
+  const starting = sandbox.processes.start(cmd, { ...options, foreground: true, stdin: hasInput ? undefined : '' })
   using _killer = beforeLeaving(async () => (await starting).signal('SIGKILL').catch(unlessGone))
   const remote = await starting
   let isOver = false

@@ -2,10 +2,12 @@ import { Command, CommanderError } from 'commander'
 import packageJson from '../package.json' with { type: 'json' }
 import { messageOf } from '../protocol/errors.ts'
 import { CatnapError } from '../sdk/index.ts'
+import { addCheckpointCommands, addHistoryCommands } from './commands/checkpoints.ts'
 import { addDoctorCommand } from './commands/doctor.ts'
 import { addExecCommands } from './commands/exec.ts'
 import { addFileCommands } from './commands/files.ts'
 import { addGrantCommands } from './commands/grants.ts'
+import { addHostCommands } from './commands/hosts.ts'
 import { addManagementCommands } from './commands/management.ts'
 import { addNetworkCommands } from './commands/network.ts'
 import { addPreviewCommands } from './commands/previews.ts'
@@ -13,6 +15,7 @@ import { addProcessCommands } from './commands/processes.ts'
 import { addSandboxCommands } from './commands/sandbox.ts'
 import { addSecretCommands } from './commands/secrets.ts'
 import { addServiceCommands } from './commands/services.ts'
+import { addStorageCommands } from './commands/storage.ts'
 import { addUpCommand } from './commands/up.ts'
 import { addCopyCommand } from './copy/command.ts'
 import { addDemoCommand } from './demo/command.ts'
@@ -36,6 +39,7 @@ addDoctorCommand(program)
 addDemoCommand(program)
 const sandbox = program.command('sandbox').description('create, use and delete sandboxes')
 addSandboxCommands(sandbox)
+addHistoryCommands(sandbox)
 addExecCommands(sandbox)
 addProcessCommands(sandbox)
 addServiceCommands(sandbox)
@@ -44,8 +48,11 @@ addCopyCommand(sandbox)
 addGrantCommands(sandbox)
 addNetworkCommands(sandbox)
 addPreviewCommands(sandbox)
+addCheckpointCommands(program)
+addStorageCommands(program)
 addSecretCommands(program)
 addManagementCommands(program)
+addHostCommands(program)
 
 function report(error: unknown): void {
   const isUsage = error instanceof CommanderError

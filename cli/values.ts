@@ -27,6 +27,40 @@ export function wholeNumber(min: number, max: number): (text: string) => number 
   }
 }
 
+/** Commander would turn a null into an empty text, so the word is kept until `orNull`. */
+export type OrNever<Value> = Value | 'never'
+
+export function orNever<Value>(parse: (text: string) => Value): (text: string) => OrNever<Value> {
+  return (text) => (text.trim().toLowerCase() === 'never' ? 'never' : parse(text))
+}
+
+export function orNull<Value>(value: OrNever<Value> | undefined): Value | null | undefined {
+  return value === 'never' ? null : value
+}
+
+const SECONDS_PER_UNIT: Record<string, number> = { s: 1, m: 60, h: 3600, d: 86_400 }
+
+/** A time, or a span from now such as `90m` or `7d`. The API checks a time. */
+export function parseTime(text: string): string {
+  const [, amount, unit = ''] = /^(\d{1,6})\s*([smhd])$/.exec(text.trim().toLowerCase()) ?? []
+  return amount
+    ? new Date(Date.now() + Number(amount) * (SECONDS_PER_UNIT[unit] ?? 0) * 1000).toISOString()
+    : text.trim()
+}
+
+export interface MountFlag {
+  source: string
+  path: string
+  readOnly: boolean
+}
+
+/** `NAME:/path`, with `:ro` or `:rw` after it if wanted. */
+export function addMount(text: string, earlier: MountFlag[] = []): MountFlag[] {
+  const [, source, path, access] = /^([^:]+):(\/.*?)(?::(ro|rw))?$/s.exec(text) ?? []
+  if (!source || !path) throw new InvalidArgumentError('Give NAME:/path or NAME:/path:ro, such as data:/data.')
+  return [...earlier, { source, path, readOnly: access === 'ro' }]
+}
+
 export function parseBoolean(text: string): boolean {
   if (!/^(true|false)$/i.test(text)) throw new InvalidArgumentError('Give true or false.')
   return text.toLowerCase() === 'true'

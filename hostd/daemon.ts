@@ -3,8 +3,12 @@ import net from 'node:net'
 import os from 'node:os'
 import path from 'node:path'
 import type { HostOptions } from '../protocol/host-options.ts'
+import { Slots } from '../protocol/slots.ts'
 import { createApp } from './api/app.ts'
 import { serve } from './api/server.ts'
+import { Evictor } from './archive/evictor.ts'
+import { Fetcher } from './archive/fetcher.ts'
+import { Uploader } from './archive/uploader.ts'
 import { loadOrJoin } from './control/join.ts'
 import { LeaseKeeper } from './control/lease.ts'
 import { Outbox } from './control/outbox.ts'
@@ -16,6 +20,7 @@ import { Loans } from './egress/loans.ts'
 import type { Log } from './log.ts'
 import { type HostLimits, Reservations } from './machines/capacity.ts'
 import type { HostContext } from './machines/context.ts'
+import { Fence } from './machines/fence.ts'
 import { Fleet } from './machines/fleet.ts'
 import { FrozenCache } from './machines/frozen-cache.ts'
 import { Records } from './machines/records.ts'
@@ -25,6 +30,7 @@ import { describeGaps } from './vmm/isolation.ts'
 import { Parking } from './vmm/parking.ts'
 
 const MIB = 2 ** 20
+const BACKGROUND_UPLOADS = 4
 
 export interface Daemon {
   /** Resolves when the host first holds a lease. */
@@ -63,6 +69,7 @@ async function assemble(
   const reservations = new Reservations(limits, options.folder)
   // Frozen VMs live in what the awake ones leave.
   const spareMiB = (): number => (limits.memoryMiB - reservations.awakeMemoryMiB) / options.memoryOvercommit
+  const worker = new WorkerClient(options.workerUrl)
   return {
     log,
     sandboxesFolder,
@@ -73,8 +80,17 @@ async function assemble(
     parking: new Parking(hypervisor, options.parkedVmms, log),
     bases: new Bases(basesFolder, bootFiles, hypervisor, options.baseBudgetMiB * MIB, log),
     frozen: new FrozenCache(() => Math.min(options.frozenBudgetMiB ?? memoryMiB / 2, spareMiB()) * MIB),
-    outside: { dialer: new Dialer(options, process.env.CATNAP_EGRESS_PROXY), loans: new Loans(), leaves: new Leaves() },
-    fence: 'is starting',
+    outside: {
+      dialer: new Dialer(options, process.env.CATNAP_EGRESS_PROXY),
+      loans: new Loans(worker),
+      leaves: new Leaves(),
+    },
+    fence: new Fence(),
+    worker,
+    uploader: new Uploader(worker),
+    fetcher: new Fetcher(worker),
+    uploadSeconds: options.uploadSeconds,
+    backgroundUploads: new Slots(BACKGROUND_UPLOADS),
   }
 }
 
@@ -100,27 +116,27 @@ export async function startDaemon(options: HostOptions, log: Log): Promise<Daemo
   const host = await assemble(options, survey, records, log)
   const fleet = new Fleet(host)
   await fleet.recover()
-  const builds = fleet.buildsInUse()
-  if (builds) await survey.builds.removeAllBut(new Set([survey.hypervisor.hardware.build, ...builds]))
 
-  const worker = new WorkerClient(options.workerUrl)
+  const { worker, fence } = host
   const identity = await loadOrJoin(folder, worker, process.env.CATNAP_JOIN_TOKEN)
-  const { loans } = host.outside
-  loans.connect((...request) => worker.post(identity, ...request))
-  const { server, port } = await serve(createApp(fleet, loans, identity, log).fetch, options)
+  worker.identify(identity)
+  const { server, port } = await serve(createApp(fleet, host, identity).fetch, options)
   const url = options.url ?? `http://${net.isIPv6(options.listen) ? `[${options.listen}]` : options.listen}:${port}`
-  const { accelerator } = survey.hypervisor.hardware
-  const outbox = new Outbox(records, worker, identity, log)
-  const describe = () => ({ url, accelerator, capacity: host.reservations.report() })
-  const lease = new LeaseKeeper({ worker, identity, fleet, log, describe })
+  const [{ repertoire }, { incarnation }] = [survey.hypervisor, identity]
+  const outbox = new Outbox(records, worker, log)
+  const describe = () => ({ url, incarnation, repertoire, capacity: host.reservations.report() })
+  const lease = new LeaseKeeper({ worker, fence, fleet, log, describe })
+  const evictor = new Evictor(host, fleet, options.archiveSeconds)
   log.info({ url, hostId: identity.hostId }, 'listening')
 
   return {
     ready: lease.start(),
     async stop() {
       lease.stop()
+      evictor.stop()
       server.close()
-      const [savedAll] = await Promise.all([fleet.shutDown(), host.parking.close()])
+      // Should this host stay away for longer than its lease, a peer goes on from what was uploaded.
+      const [savedAll] = await Promise.all([fleet.shutDown({ uploads: lease.hasPeers }), host.parking.close()])
       server.closeAllConnections()
       await outbox.deliver()
       survey.isolation.cgroups.close()

@@ -20,7 +20,6 @@ export const EMULATION_WARNING =
 
 export interface Survey {
   hypervisor: Hypervisor
-  builds: QemuBuilds
   isolation: Isolation
   bootFiles: BootFiles
   /** Why guests are emulated, or null under KVM. */
@@ -67,5 +66,5 @@ export async function surveyMachine(options: HostOptions): Promise<Survey> {
     isolation.cgroups.close()
     throw new Error(`KVM was asked for and does not work here: ${emulatedBecause}`)
   }
-  return { hypervisor: qemuWith(emulatedBecause ? 'tcg' : 'kvm'), builds, isolation, bootFiles, emulatedBecause }
+  return { hypervisor: qemuWith(emulatedBecause ? 'tcg' : 'kvm'), isolation, bootFiles, emulatedBecause }
 }

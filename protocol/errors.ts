@@ -21,10 +21,16 @@ export const ERRORS = {
   recording_not_found: { status: 404 },
   approval_not_found: { status: 404 },
   preview_not_found: { status: 404 },
+  checkpoint_not_found: { status: 404 },
+  volume_not_found: { status: 404 },
+  drive_not_found: { status: 404 },
   name_taken: { status: 409 },
   wrong_state: { status: 409 },
   idempotency_conflict: { status: 409 },
   incompatible_snapshot: { status: 409 },
+  snapshot_damaged: { status: 409 },
+  hook_failed: { status: 409 },
+  in_use: { status: 409 },
   file_conflict: { status: 409 },
   disk_full: { status: 409 },
   input_closed: { status: 409 },
@@ -33,6 +39,7 @@ export const ERRORS = {
   result_expired: { status: 410 },
   old_generation: { status: 410 },
   preview_expired: { status: 410 },
+  checkpoint_expired: { status: 410 },
   too_large: { status: 413 },
   range_not_satisfiable: { status: 416 },
   quota_exceeded: { status: 429, retryAfterSeconds: 60 },
@@ -42,6 +49,7 @@ export const ERRORS = {
   guest_error: { status: 502 },
   port_closed: { status: 502 },
   no_capacity: { status: 503, retryAfterSeconds: 15 },
+  moving: { status: 503, retryAfterSeconds: 1 },
   unavailable: { status: 503, retryAfterSeconds: 1 },
 } as const satisfies Record<string, ErrorKind>
 
@@ -77,6 +85,15 @@ export function oldGeneration(asked: number, current: number): ApiError {
   if (asked > current) return new ApiError('invalid_request', `The sandbox has only reached generation ${current}.`)
   const message = `The sandbox lost the processes of generation ${asked}, and is now in generation ${current}.`
   return new ApiError('old_generation', `${message} Its "recovery" says why.`)
+}
+
+export function onHold(state: string, reason: string | null): ApiError {
+  const why = reason === null || reason === 'requested' ? '' : ` (${reason})`
+  return new ApiError('wrong_state', `The sandbox is ${state}${why}. Resume it first.`)
+}
+
+export function lost(reason: string | undefined): ApiError {
+  return new ApiError('wrong_state', `The sandbox is lost: ${reason}. Roll it back to a checkpoint, or delete it.`)
 }
 
 export function messageOf(error: unknown): string {

@@ -14,6 +14,7 @@ export interface GuestCommand {
   timeoutMs?: number
   pty?: Window
   keepAwake?: boolean
+  foreground?: boolean
   openInput?: boolean
 }
 
@@ -34,7 +35,7 @@ export interface GuestPlan {
 /** A call with one answer. Repeats with the same `once` join the first. */
 export type GuestCall = { once?: string } & (
   | { op: 'exec' | 'start'; command: GuestCommand & { id: string } }
-  | { op: 'listProcesses' }
+  | { op: 'listProcesses' | 'releaseInherited' }
   | { op: 'getProcess' | 'removeProcess' | 'getUpload' | 'abortUpload'; id: string }
   | { op: 'wait'; id: string; timeoutMs?: number }
   | { op: 'input'; id: string; input: { writer: string; offset: number; eof: boolean } }
@@ -76,7 +77,9 @@ export type GuestRequest =
   | GuestCall
   | GuestDownload
   | GuestUpload
-  | { op: 'ping' | 'sync' | 'work' }
+  | { op: 'ping' | 'sync' | 'work' | 'census' }
+  | { op: 'prepare'; preparation: GuestPreparation }
+  | { op: 'compare'; comparison: GuestComparison }
   | { op: 'dial'; port: number }
   | { op: 'output'; id: string; offset: number; tailBytes?: number; follow: boolean }
   | { op: 'watch'; target: GuestTarget; recursive: boolean; exclude: string[]; id: string; offset: number }
@@ -90,5 +93,25 @@ export interface GuestIdentity {
   authority: string
 }
 
-/** Handled in order with the calls, and never answered. */
-export type GuestControl = { op: 'suspend' } | { op: 'resume'; unixMs: number; identity?: GuestIdentity }
+/** All that is put right before user code runs in a guest that was booted, cloned or brought from elsewhere. */
+export interface GuestPreparation {
+  identity: GuestIdentity
+  /** Differs between any two copies of a guest that could both have run. */
+  life: string
+  killsExecs: boolean
+  holdsInherited: boolean
+  /** `source` is a volume's slot or a drive's id. */
+  mounts: { isDrive: boolean; source: string; path: string; readOnly: boolean }[]
+}
+
+/** Devices are named by their slots. A side without a disk is empty, and one without an image is no overlay. */
+export interface GuestComparison {
+  sides: { disk: string; image: string }[]
+  sameImage: boolean
+  path: string
+  /** Texts of up to this size are sent along. */
+  maxTextBytes: number
+}
+
+/** Handled in order with the calls, and never answered. With `staysFrozen`, user code waits for `prepare`. */
+export type GuestControl = { op: 'suspend' } | { op: 'resume'; unixMs: number; staysFrozen: boolean }

@@ -4,15 +4,28 @@ import type { GuestCall, GuestDownload, GuestUpload } from './guest.ts'
 import { Capacity } from './hosts.ts'
 import { idPattern } from './ids.ts'
 import { Network, OPEN_NETWORK } from './network.ts'
-import { Accelerator, Condition, Size } from './sandboxes.ts'
+import { Condition, Size } from './sandboxes.ts'
+import { Hardware, Manifest, Repertoire, VolumeDisk } from './snapshots.ts'
 import { Usage } from './usage.ts'
 
 export const SandboxId = z.string().regex(idPattern('sandbox'))
 
+const Mounted = { path: z.string(), readOnly: z.boolean() }
+export const MountedVolume = VolumeDisk.extend(Mounted)
+export type MountedVolume = z.infer<typeof MountedVolume>
+export const MountedDrive = z.object({ id: z.string(), ...Mounted })
+export type MountedDrive = z.infer<typeof MountedDrive>
+
 /** The settings that hostd acts on. The highest `version` wins. */
 export const MachineSettings = z.object({
   version: z.int(),
+  /** These three change only while the sandbox is stopped. */
+  size: Size,
+  volumes: z.array(MountedVolume),
+  drives: z.array(MountedDrive),
+  ephemeral: z.boolean(),
   idleSeconds: z.number(),
+  maxRunSeconds: z.number().nullable(),
   /** When the last keep-awake lease ends, in Unix time. */
   awakeUntilMs: z.number().default(0),
   onHostLoss: z.enum(['rollback', 'fail']),
@@ -27,24 +40,36 @@ export const MachineSettings = z.object({
 })
 export type MachineSettings = z.infer<typeof MachineSettings>
 
-export const CreateMachine = z.object({
-  projectId: z.string().regex(idPattern('project')),
-  size: Size,
-  settings: MachineSettings,
-  /** The certificate of the project's authority, which the guest is to trust. */
-  authority: z.string().default(''),
-})
-export type CreateMachine = z.infer<typeof CreateMachine>
-
-/** `seq` numbers a sandbox's changes on its host. `traceId` is that of the last trace event that waits there. */
+/** `seq` numbers a sandbox's changes within an epoch. `traceId` is that of the last trace event that waits there. */
 export const MachineStatus = z.object({
+  epoch: z.int(),
   seq: z.int(),
   atMs: z.number(),
   condition: Condition,
+  /** When it last woke, or last ceased to run. */
+  sinceMs: z.number(),
+  /** While it is asleep, a snapshot of this run holds all of it. */
+  run: z.int(),
+  /** What its memory needs, if it has any. */
+  hardware: Hardware.nullable(),
   usage: Usage,
   traceId: z.number().default(0),
 })
 export type MachineStatus = z.infer<typeof MachineStatus>
+
+export const CreateMachine = z.object({
+  projectId: z.string().regex(idPattern('project')),
+  settings: MachineSettings,
+  /** The certificate of the project's authority, which the guest is to trust. */
+  authority: z.string().default(''),
+  /** Null for a new sandbox of its template. */
+  manifest: Manifest.nullable(),
+  /** What a sandbox that has been elsewhere goes on from. It is left asleep, whereas a new one is started. */
+  status: MachineStatus.nullable(),
+  /** Its processes stay stopped until it is told that its hook has run. */
+  awaitsHook: z.boolean(),
+})
+export type CreateMachine = z.infer<typeof CreateMachine>
 
 export const MachineStandby = z.object({ tier: z.enum(['frozen', 'disk']) })
 
@@ -66,8 +91,10 @@ export const MachineCall = z.object({
 export type MachineCall = z.infer<typeof MachineCall>
 
 export const MachineCallReply = z.discriminatedUnion('outcome', [
-  z.object({ outcome: z.literal('ended'), result: z.unknown() }),
+  z.object({ outcome: z.literal('ended'), result: z.unknown().optional() }),
   z.object({ outcome: z.enum(['running', 'asleep']) }),
+  /** The request has not reached the guest. */
+  z.object({ outcome: z.literal('refused'), code: z.string(), message: z.string() }),
   /** `sent` says whether this very request may have reached the guest. */
   z.object({ outcome: z.literal('otherGeneration'), sent: z.boolean(), status: MachineStatus }),
 ])
@@ -112,31 +139,35 @@ export type Joined = z.infer<typeof Joined>
 
 export const INVENTORY_BATCH = 1000
 
+/** One stay of a sandbox on a host. */
+export const Stay = z.object({ id: SandboxId, epoch: z.int() })
+export type Stay = z.infer<typeof Stay>
+
 export const Renewal = z.object({
   url: z.url({ protocol: /^https?$/ }).max(500),
-  accelerator: Accelerator,
+  /** Changes when the host's folder was erased, and its sandboxes with it. */
+  incarnation: z.string().max(64),
+  repertoire: Repertoire,
   capacity: Capacity,
   /** The last lease's `deleted`, now carried out. */
-  removed: z.array(SandboxId).max(INVENTORY_BATCH),
+  removed: z.array(Stay).max(INVENTORY_BATCH),
 })
 export type Renewal = z.infer<typeof Renewal>
 
-/** `deleted` lists sandboxes that were deleted while the host could not be told. */
-export const Lease = z.object({ leaseMs: z.number(), deleted: z.array(SandboxId) })
+/** `deleted` lists stays that have ended. `hasPeers` says whether another host could take over from this one. */
+export const Lease = z.object({ leaseMs: z.number(), deleted: z.array(Stay), hasPeers: z.boolean() })
 export type Lease = z.infer<typeof Lease>
 
-export const Inventory = z.object({
-  sandboxes: z.array(z.object({ id: SandboxId, epoch: z.int() })).max(INVENTORY_BATCH),
-})
-export type Inventory = z.infer<typeof Inventory>
-export const Disowned = z.object({ disowned: z.array(SandboxId) })
+export const Inventory = z.object({ sandboxes: z.array(Stay).max(INVENTORY_BATCH) })
+export const Disowned = z.object({ disowned: z.array(Stay) })
 
 export const EVENT_BATCH = 100
 export const MachineEvent = z.object({
   sandboxId: SandboxId,
-  epoch: z.int(),
   status: MachineStatus,
   deleted: z.boolean(),
+  /** With the last event of a stay: the trace events that were never fetched. */
+  trace: z.array(z.object({ id: z.number(), json: z.string() })).default([]),
 })
 export type MachineEvent = z.infer<typeof MachineEvent>
 export const Events = z.object({ events: z.array(MachineEvent).max(EVENT_BATCH) })

@@ -29,6 +29,10 @@ export const HostOptions = z.strictObject({
   cpuOvercommit: Ratio.optional(),
   diskOvercommit: Ratio.optional(),
   minFreeDiskMiB: Amount.default(1024),
+  /** The least time between a sandbox's automatic uploads, and between its background checkpoints. Null for none. */
+  uploadSeconds: Amount.min(1).nullable().default(60),
+  /** A sandbox that has not run for this long is left to R2 alone. */
+  archiveSeconds: Amount.min(1).default(7 * 86_400),
   frozenBudgetMiB: Amount.optional(),
   baseBudgetMiB: Amount.default(20_480),
   parkedVmms: Amount.max(1000).default(8),

@@ -1,5 +1,5 @@
 import { z } from 'zod'
-import { Name, Time } from './fields.ts'
+import { Flag, Name, Time } from './fields.ts'
 import { Accelerator } from './sandboxes.ts'
 
 export const CreateHost = z.strictObject({ name: Name, region: Name.default('default') }).meta({ id: 'CreateHost' })
@@ -22,7 +22,7 @@ export const Host = z
     id: z.string(),
     name: z.string(),
     region: z.string(),
-    state: z.enum(['joining', 'ready', 'unreachable']),
+    state: z.enum(['joining', 'ready', 'draining', 'unreachable', 'lost']),
     url: z.string().nullable(),
     accelerator: Accelerator.nullable(),
     capacity: Capacity.nullable(),
@@ -31,6 +31,17 @@ export const Host = z
   })
   .meta({ id: 'Host' })
 export type Host = z.infer<typeof Host>
+
+export const HostStatus = z
+  .object({
+    ...Host.shape,
+    sandboxes: z.int().meta({ description: 'How many are assigned to it.' }),
+    warnings: z.array(z.string()).meta({ description: 'What would be stranded without it.' }),
+  })
+  .meta({ id: 'HostStatus' })
+export type HostStatus = z.infer<typeof HostStatus>
+
+export const RemoveHostQuery = z.strictObject({ force: Flag })
 
 export const NewHost = z.object({ ...Host.shape, joinToken: z.string() }).meta({ id: 'NewHost' })
 export type NewHost = z.infer<typeof NewHost>

@@ -21,6 +21,8 @@ export const StartFields = z.strictObject({
     })
     .optional(),
   keepAwake: z.boolean().optional(),
+  /** Like an exec, it is killed in a fork and by a rollback or a recovery. */
+  foreground: z.boolean().optional(),
 })
 
 export const StartProcess = StartFields.refine(({ cmd, pty }) => cmd !== undefined || Boolean(pty), {

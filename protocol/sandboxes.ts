@@ -1,6 +1,19 @@
 import { z } from 'zod'
-import { Env, EnvName, EnvValue, integer, LabelKey, Labels, LabelValue, Name, PageQuery, Time } from './fields.ts'
+import {
+  Env,
+  EnvName,
+  EnvValue,
+  FutureTime,
+  integer,
+  LabelKey,
+  Labels,
+  LabelValue,
+  Name,
+  PageQuery,
+  Time,
+} from './fields.ts'
 import { LIMITS } from './limits.ts'
+import { Mount, Mounts, Reference } from './mounts.ts'
 import { Network, OPEN_NETWORK } from './network.ts'
 import { SecretVariables } from './secrets.ts'
 import { NamedService, Services } from './services.ts'
@@ -23,27 +36,37 @@ export const Adjustable = z.strictObject({
   services: Services.default([]),
   sudo: z.boolean().default(true),
   idleSeconds: integer(LIMITS.idleSeconds).default(15),
-  maxRunSeconds: z
-    .number()
-    .refine((seconds) => seconds === DAY_SECONDS, 'is not enforced yet, so only its default and null are accepted')
-    .nullable()
-    .default(DAY_SECONDS),
+  maxRunSeconds: integer(LIMITS.lifetimeSeconds).nullable().default(DAY_SECONDS),
+  deleteAt: Time.nullable().default(null),
+  deleteAfterIdleSeconds: integer(LIMITS.lifetimeSeconds).nullable().default(null),
   onHostLoss: z.enum(['rollback', 'fail']).default('rollback'),
   onIncompatible: z.enum(['fail', 'boot']).default('fail'),
 })
 export type Adjustable = z.infer<typeof Adjustable>
 
+export const DEFAULT_SIZE: Size = { vcpus: 1, memoryMiB: 1024, diskMiB: 10_240 }
+
+const DeleteAt = FutureTime.overwrite((time) => new Date(time).toISOString())
+
+/** What is optional here comes from the checkpoint, if one is named, and has its default otherwise. */
 export const CreateSandbox = Adjustable.extend({
   template: Name.default('base'),
-  region: Name.default('default'),
-  vcpus: Size.shape.vcpus.default(1),
-  memoryMiB: Size.shape.memoryMiB.default(1024),
-  diskMiB: Size.shape.diskMiB.default(10_240),
+  checkpoint: Reference.optional(),
+  region: Name.optional().meta({ default: 'default' }),
+  vcpus: Size.shape.vcpus.optional().meta({ default: DEFAULT_SIZE.vcpus }),
+  memoryMiB: Size.shape.memoryMiB.optional().meta({ default: DEFAULT_SIZE.memoryMiB }),
+  diskMiB: Size.shape.diskMiB.optional().meta({ default: DEFAULT_SIZE.diskMiB }),
+  services: Services.optional(),
+  mounts: Mounts.optional(),
+  deleteAt: DeleteAt.nullable().default(null),
   ephemeral: z.boolean().default(false),
   network: Network.default(OPEN_NETWORK),
 }).meta({ id: 'CreateSandbox' })
 export type CreateSandbox = z.infer<typeof CreateSandbox>
 export type CreateSandboxInput = z.input<typeof CreateSandbox>
+
+/** A sandbox's settings with nothing left open. Its mounts are kept apart, with what they resolved to. */
+export type Settled = Omit<Required<CreateSandbox>, 'checkpoint' | 'mounts'>
 
 export const CreateQuery = z.strictObject({ existing: z.literal('reuse').optional() })
 
@@ -51,6 +74,7 @@ function refused(error: string): z.ZodOptional<z.ZodUndefined> {
   return z.undefined({ error }).optional().meta({ type: 'null', readOnly: true })
 }
 
+const WHILE_STOPPED = { description: 'Can be changed only while the sandbox is stopped.' }
 const fixed = refused('is fixed when a sandbox is created')
 
 /** A JSON merge patch: null removes a variable or label, and puts any other setting back to its default. */
@@ -64,13 +88,17 @@ export const PatchSandbox = z
     sudo: z.boolean().nullish(),
     idleSeconds: Adjustable.shape.idleSeconds.unwrap().nullish(),
     maxRunSeconds: Adjustable.shape.maxRunSeconds.unwrap().optional(),
+    deleteAt: DeleteAt.nullish(),
+    deleteAfterIdleSeconds: Adjustable.shape.deleteAfterIdleSeconds.unwrap().optional(),
     onHostLoss: Adjustable.shape.onHostLoss.unwrap().nullish(),
     onIncompatible: Adjustable.shape.onIncompatible.unwrap().nullish(),
     template: fixed,
     region: fixed,
-    vcpus: fixed,
-    memoryMiB: fixed,
-    diskMiB: fixed,
+    checkpoint: fixed,
+    vcpus: Size.shape.vcpus.nullish().meta(WHILE_STOPPED),
+    memoryMiB: Size.shape.memoryMiB.nullish().meta(WHILE_STOPPED),
+    diskMiB: Size.shape.diskMiB.nullish().meta(WHILE_STOPPED),
+    mounts: Mounts.nullish().meta(WHILE_STOPPED),
     ephemeral: fixed,
     network: refused('is replaced as a whole, by PUT …/network'),
   })
@@ -113,6 +141,12 @@ export const Sandbox = z
     network: Network,
     idleSeconds: z.int(),
     maxRunSeconds: z.number().nullable(),
+    deleteAt: Time.nullable(),
+    deleteAfterIdleSeconds: z.int().nullable(),
+    mounts: z.array(Mount),
+    copiedVolumes: z.array(z.string()).meta({ description: 'Those of its volumes of which it has a private copy.' }),
+    checkpoint: z.string().nullable().meta({ description: 'The id of the checkpoint that it was made from.' }),
+    forkedFrom: z.string().nullable().meta({ description: "Its parent's id, if it is a fork." }),
     onHostLoss: Adjustable.shape.onHostLoss.unwrap(),
     onIncompatible: Adjustable.shape.onIncompatible.unwrap(),
     ...Condition.shape,
@@ -124,6 +158,8 @@ export const Sandbox = z
 export type Sandbox = z.infer<typeof Sandbox>
 
 export const Standby = z.strictObject({ tier: Tier.default('frozen') }).meta({ id: 'Standby' })
+
+export const Resume = z.strictObject({ boot: z.boolean().default(false) }).meta({ id: 'Resume' })
 
 /** `key:value`, split at the first colon, which a key cannot hold. */
 const LabelFilter = z

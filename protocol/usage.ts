@@ -26,6 +26,12 @@ export function mergeUsage(older: Usage, newer: Usage): Usage {
   }
 }
 
+/** Adds, or with a sign of -1 takes away, the counters of time awake. None falls below zero. */
+export function addUsage(usage: Usage, other: Usage, sign: 1 | -1 = 1): Usage {
+  const sum = (name: keyof Usage): number => Math.max(0, usage[name] + sign * other[name])
+  return { ...usage, runningMs: sum('runningMs'), activeCpuMs: sum('activeCpuMs'), memoryMiBMs: sum('memoryMiBMs') }
+}
+
 export const SandboxUsage = z
   .object({ sandboxId: z.string(), createdAt: Time, deletedAt: Time.nullable(), ...Usage.shape })
   .meta({ id: 'SandboxUsage' })

@@ -1,10 +1,13 @@
 import type { UsageReport } from '../protocol/usage.ts'
+import { Checkpoints } from './checkpoints.ts'
 import { findCredentials } from './configuration.ts'
+import { Drives } from './drives.ts'
 import { Hosts, Keys, Projects } from './management.ts'
 import { Recordings, Secrets } from './named.ts'
 import { Sandboxes } from './sandboxes.ts'
 import type { SocketClass } from './session/socket.ts'
 import { type CallOptions, Transport } from './transport.ts'
+import { Volumes } from './volumes.ts'
 
 export interface CatnapOptions {
   /** By default CATNAP_URL, or else that of the local platform. The keys are found likewise. */
@@ -22,6 +25,9 @@ export interface CatnapOptions {
 export class Catnap {
   readonly url: string
   readonly sandboxes: Sandboxes
+  readonly checkpoints: Checkpoints
+  readonly volumes: Volumes
+  readonly drives: Drives
   readonly secrets: Secrets
   readonly recordings: Recordings
   readonly keys: Keys
@@ -37,6 +43,9 @@ export class Catnap {
     this.url = url
     this.#transport = new Transport({ ...shared, key: apiKey, keyVariable: 'CATNAP_API_KEY' })
     this.sandboxes = new Sandboxes(this.#transport)
+    this.checkpoints = new Checkpoints(this.#transport)
+    this.volumes = new Volumes(this.#transport)
+    this.drives = new Drives(this.#transport)
     this.secrets = new Secrets(this.#transport)
     this.recordings = new Recordings(this.#transport)
     this.keys = new Keys(this.#transport)

@@ -45,7 +45,7 @@ export interface Watch extends AsyncIterable<FileEvent>, AsyncDisposable {
   close(): Promise<void>
 }
 
-function toOctal(mode: Mode | undefined): string | undefined {
+export function toOctal(mode: Mode | undefined): string | undefined {
   if (typeof mode === 'number' && mode > 0o777)
     throw new CatnapError(
       'invalid_request',

@@ -1,8 +1,8 @@
 import type { CreateKey, Key, NewKey, NewProject, PatchProject, Project } from '../protocol/accounts.ts'
-import type { Host, NewHost } from '../protocol/hosts.ts'
+import type { Host, HostStatus, NewHost } from '../protocol/hosts.ts'
 import { type CallOptions, segment, type Transport } from './transport.ts'
 
-abstract class Collection<Item> {
+export abstract class Collection<Item> {
   protected readonly transport: Transport
   protected abstract readonly path: string
 
@@ -63,5 +63,23 @@ export class Hosts extends Collection<Host> {
 
   async renewToken(idOrName: string, options?: CallOptions): Promise<NewHost> {
     return this.transport.json({ ...options, method: 'POST', path: `${this.path}/${segment(idOrName)}/token` })
+  }
+
+  async get(idOrName: string, options?: CallOptions): Promise<HostStatus> {
+    return this.transport.json({ ...options, method: 'GET', path: `${this.path}/${segment(idOrName)}` })
+  }
+
+  /** Resolves at once. The drain is over when `get` counts no more sandboxes. */
+  async drain(idOrName: string, options?: CallOptions): Promise<HostStatus> {
+    return this.transport.json({ ...options, method: 'POST', path: `${this.path}/${segment(idOrName)}/drain` })
+  }
+
+  async undrain(idOrName: string, options?: CallOptions): Promise<HostStatus> {
+    return this.transport.json({ ...options, method: 'POST', path: `${this.path}/${segment(idOrName)}/undrain` })
+  }
+
+  /** Without `force`, it is refused while the host has sandboxes or warnings. */
+  async remove(idOrName: string, { force, ...options }: CallOptions & { force?: boolean } = {}): Promise<void> {
+    await this.transport.delete({ ...options, path: `${this.path}/${segment(idOrName)}`, query: { force } })
   }
 }

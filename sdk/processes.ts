@@ -58,8 +58,21 @@ export class Process {
       path: `${this.#path}/wait`,
       json,
     })
+    if (status.reason === 'interrupted' && (await this.#hasGoneOn(options)))
+      return this.wait({ timeoutSeconds, ...options })
     this.info = { ...this.info, ...status }
     return status
+  }
+
+  /** Whether the snapshot that the sandbox went back to has this process. */
+  async #hasGoneOn(options: CallOptions): Promise<boolean> {
+    const { generation } = this.info
+    try {
+      return (await this.refresh(options)).generation > generation
+    } catch (error) {
+      if (hasCode(error, 'process_not_found', 'wrong_state')) return false
+      throw error
+    }
   }
 
   /** The exact bytes, and then an `exit`. A stream that is cut goes on from where it was. */

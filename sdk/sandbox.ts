@@ -1,3 +1,4 @@
+import type { Checkpoint, CreateCheckpoint, Diff, DiffQuery, ForkInput } from '../protocol/checkpoints.ts'
 import type { Exec, ExecResult } from '../protocol/exec.ts'
 import type { PatchSandbox, Sandbox as SandboxInfo, Tier } from '../protocol/sandboxes.ts'
 import type { CreateToken, Token } from '../protocol/session.ts'
@@ -16,6 +17,7 @@ import type { RemoteTerminal } from './session/terminal.ts'
 import type { CallOptions, Request, Transport } from './transport.ts'
 
 export type ExecOptions = Omit<Exec, 'cmd'> & CallOptions
+export type DiffOptions = Partial<DiffQuery> & { from: string; signal?: AbortSignal }
 /** `access` is `write` by default here, since the caller has a key that can write anyway. */
 export type JoinOptions = Partial<CreateToken> & SessionListeners
 
@@ -103,6 +105,41 @@ export class Sandbox implements AsyncDisposable {
     return this.#forInfo({ ...options, method: 'POST', path: `${this.#path}/wake` })
   }
 
+  /** Resolves once it is durable. Until `resume`, calls that need the guest fail with `wrong_state`. */
+  pause(options?: CallOptions): Promise<SandboxInfo> {
+    return this.#forInfo({ ...options, method: 'POST', path: `${this.#path}/pause` })
+  }
+
+  /** As `pause`, but its processes and memory are dropped. */
+  stop(options?: CallOptions): Promise<SandboxInfo> {
+    return this.#forInfo({ ...options, method: 'POST', path: `${this.#path}/stop` })
+  }
+
+  /** With `boot`, it starts afresh from its disk, whatever state it is in. */
+  resume({ boot, ...options }: CallOptions & { boot?: boolean } = {}): Promise<SandboxInfo> {
+    return this.#forInfo({ ...options, method: 'POST', path: `${this.#path}/resume`, json: { boot } })
+  }
+
+  /** Resolves once it is durable. The sandbox goes on as it was. */
+  checkpoint({ signal, idempotencyKey, ...json }: Partial<CreateCheckpoint> & CallOptions = {}): Promise<Checkpoint> {
+    return this.#transport.json({ method: 'POST', path: `${this.#path}/checkpoints`, json, signal, idempotencyKey })
+  }
+
+  /** Takes a checkpoint's id or name. */
+  rollback(checkpoint: string, options?: CallOptions): Promise<SandboxInfo> {
+    return this.#forInfo({ ...options, method: 'POST', path: `${this.#path}/rollback`, json: { checkpoint } })
+  }
+
+  /** All the copies are made, or none. */
+  fork(options: ForkInput & CallOptions = {}): Promise<Sandbox[]> {
+    return forkAt(this.#transport, this.#path, options)
+  }
+
+  /** From a checkpoint to another, or without `to` up to now. */
+  diff({ signal, ...query }: DiffOptions): Promise<Diff> {
+    return this.#transport.json({ method: 'GET', path: `${this.#path}/diff`, query, signal })
+  }
+
   usage(options?: CallOptions): Promise<Usage> {
     return this.#transport.json({ ...options, method: 'GET', path: `${this.#path}/usage` })
   }
@@ -131,4 +168,14 @@ export class Sandbox implements AsyncDisposable {
   async #forInfo(request: Request): Promise<SandboxInfo> {
     return (this.info = await this.#transport.json<SandboxInfo>(request))
   }
+}
+
+export async function forkAt(
+  transport: Transport,
+  path: string,
+  { signal, idempotencyKey, ...json }: ForkInput & CallOptions,
+): Promise<Sandbox[]> {
+  const request: Request = { method: 'POST', path: `${path}/fork`, json, signal, idempotencyKey }
+  const { items } = await transport.json<{ items: SandboxInfo[] }>(request)
+  return items.map((info) => new Sandbox(transport, info))
 }

@@ -1,5 +1,6 @@
 // `npm test` and `npm run test:long`. Further arguments go to vitest, and then it runs alone.
-import { spawnSync } from 'node:child_process'
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
 import fs from 'node:fs'
 import os from 'node:os'
 import path from 'node:path'
@@ -16,7 +17,8 @@ const PATH = [
   process.env.PATH,
   '/usr/sbin',
 ].join(':')
-const env = { ...process.env, ...goEnvironment(cache), PATH }
+using bases = fs.mkdtempDisposableSync(path.join(cache, 'test-bases-'))
+const env = { ...process.env, ...goEnvironment(cache), PATH, CATNAP_TEST_BASES: bases.path }
 const totals = { passed: 0, failed: 0 }
 
 // Everything runs in a network namespace of its own, where only loopback exists. It also gets addresses that a guest
@@ -33,13 +35,18 @@ const IN_NAMESPACE = [
   'sh',
 ]
 
-function run(command, { cwd = '.', capture = false } = {}) {
-  console.log(`\n$ ${command.join(' ')}`)
-  const stdio = ['ignore', capture ? 'pipe' : 'inherit', 'inherit']
-  const options = { cwd: path.join(root, cwd), env, stdio, encoding: 'utf8', maxBuffer: 1 << 28 }
-  const { status, stdout, error } = spawnSync('unshare', [...IN_NAMESPACE, ...command], options)
-  if (error) console.error(error.message)
-  return { ok: status === 0, stdout: stdout ?? '' }
+/** One that `isAside` runs behind the tests, in the time that they leave, and prints all its output at its end. */
+async function run(command, { cwd = '.', isAside = false, show = (text) => text } = {}) {
+  const heading = `\n$ ${command.join(' ')}`
+  if (!isAside) console.log(heading)
+  const output = isAside ? 'pipe' : 'inherit'
+  const options = { cwd: path.join(root, cwd), env, stdio: ['ignore', output, output] }
+  const child = spawn('unshare', [...IN_NAMESPACE, ...(isAside ? ['nice'] : []), ...command], options)
+  let text = ''
+  for (const stream of [child.stdout, child.stderr]) stream?.setEncoding('utf8').on('data', (more) => (text += more))
+  const [status] = await once(child, 'close')
+  if (isAside) console.log(`${heading}\n${status === 0 ? show(text) : text}`)
+  return { ok: status === 0, text }
 }
 
 function count(ok, passed = ok ? 1 : 0, failed = 0) {
@@ -48,25 +55,26 @@ function count(ok, passed = ok ? 1 : 0, failed = 0) {
   totals.failed += ok ? failed : Math.max(1, failed)
 }
 
-function checkGoFormat() {
-  const { ok, stdout } = run(['gofmt', '-l', '.'], { cwd: 'guest', capture: true })
-  process.stdout.write(stdout)
-  count(ok && stdout === '')
-}
+async function checkAside() {
+  const check = async (command, cwd) => count((await run(command, { cwd, isAside: true })).ok)
+  await check(['oxlint', '--type-aware', '--deny-warnings'])
+  await check(['prettier', '--check', '--log-level=warn', '.'])
+  for (const project of ['.', 'worker', 'sdk']) await check(['tsc', '--noEmit', '--project', project])
+  await check(['go', 'vet', './...'], 'guest')
+  const unformatted = await run(['gofmt', '-l', '.'], { cwd: 'guest', isAside: true })
+  count(unformatted.ok && unformatted.text === '')
 
-function testGo() {
-  const { ok, stdout } = run(['go', 'test', '-count=1', '-v', './...'], { cwd: 'guest', capture: true })
-  const lines = stdout.split('\n')
-  console.log(lines.filter((line) => !ok || line.startsWith('ok')).join('\n'))
-  const tally = (verdict) => lines.filter((line) => line.startsWith(`--- ${verdict}`)).length
+  const show = (all) => all.match(/^ok.*/gm).join('\n')
+  const { ok, text } = await run(['go', 'test', '-count=1', '-v', './...'], { cwd: 'guest', isAside: true, show })
+  const tally = (verdict) => text.split('\n').filter((line) => line.startsWith(`--- ${verdict}`)).length
   count(ok, tally('PASS'), tally('FAIL') + tally('SKIP'))
 }
 
-function testTypeScript(projects, tags) {
+async function testTypeScript(projects, tags) {
   using folder = fs.mkdtempDisposableSync(path.join(os.tmpdir(), 'catnap-report-'))
   const report = path.join(folder.path, 'report.json')
   const reporters = ['--reporter=default', '--reporter=json', `--outputFile.json=${report}`]
-  const { ok } = run([
+  const { ok } = await run([
     'vitest',
     'run',
     ...projects.map((name) => `--project=${name}`),
@@ -82,19 +90,11 @@ function testTypeScript(projects, tags) {
 }
 
 installSystemPackages(['iproute2', 'git', ...(isLong && !process.env.CATNAP_CHROMIUM ? ['chromium'] : [])])
-if (!isLong && filters.length === 0) {
-  count(run(['oxlint', '--type-aware', '--deny-warnings']).ok)
-  count(run(['prettier', '--check', '--log-level=warn', '.']).ok)
-  for (const project of ['.', 'worker', 'sdk']) count(run(['tsc', '--noEmit', '--project', project]).ok)
-  checkGoFormat()
-  count(run(['go', 'vet', './...'], { cwd: 'guest' }).ok)
-  testGo()
-}
-if (filters.length > 0) testTypeScript(isLong ? ['long'] : ['unit', 'e2e'])
-else if (!isLong) testTypeScript(['unit', 'e2e'], '!long')
+if (filters.length > 0) await testTypeScript(isLong ? ['long'] : ['unit', 'e2e'])
+else if (!isLong) await Promise.all([checkAside(), testTypeScript(['unit', 'e2e'], '!long')])
 else {
-  testTypeScript(['long'])
-  testTypeScript(['e2e'], 'long')
+  await testTypeScript(['long'])
+  await testTypeScript(['e2e'], 'long')
 }
 
 console.log(`\n${totals.passed} passed, ${totals.failed} failed`)

@@ -3,7 +3,11 @@ import { cors } from 'hono/cors'
 import { ApiError, errorResponse } from '../protocol/errors.ts'
 import { newId } from '../protocol/ids.ts'
 import { OUTPUT_HEADERS } from '../protocol/output.ts'
+import { addArchiveRoutes } from './archive/hostd-routes.ts'
 import { addCallRoutes } from './calls/routes.ts'
+import { addCheckpointRoutes } from './checkpoints/routes.ts'
+import { addGuestDriveRoutes } from './drives/hostd-routes.ts'
+import { addDriveRoutes } from './drives/routes.ts'
 import { addFileRoutes } from './files/routes.ts'
 import { addTransferRoutes } from './files/transfer-routes.ts'
 import { addHostdRoutes } from './hosts/hostd-routes.ts'
@@ -22,6 +26,7 @@ import { addSecretRoutes } from './secrets/routes.ts'
 import { addServiceRoutes } from './services/routes.ts'
 import { addSessionRoutes } from './sessions/routes.ts'
 import { addUsageRoutes } from './usage/routes.ts'
+import { addVolumeRoutes } from './volumes/routes.ts'
 
 const CAPABILITIES = [
   addSandboxRoutes,
@@ -35,12 +40,17 @@ const CAPABILITIES = [
   addSecretRoutes,
   addRecordingRoutes,
   addPreviewRoutes,
+  addCheckpointRoutes,
+  addVolumeRoutes,
+  addDriveRoutes,
   addUsageRoutes,
   addCallRoutes,
   addKeyRoutes,
   addProjectRoutes,
   addHostRoutes,
   addHostdRoutes,
+  addArchiveRoutes,
+  addGuestDriveRoutes,
 ]
 
 export function createApp(): App {

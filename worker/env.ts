@@ -1,3 +1,4 @@
+import type { DriveObject } from './drives/drive-object.ts'
 import type { PlacementObject } from './hosts/placement-object.ts'
 import type { ProjectObject } from './projects/project-object.ts'
 import type { SandboxObject } from './sandboxes/sandbox-object.ts'
@@ -9,9 +10,14 @@ export interface Env {
   SANDBOXES: DurableObjectNamespace<SandboxObject>
   PROJECTS: DurableObjectNamespace<ProjectObject>
   PLACEMENTS: DurableObjectNamespace<PlacementObject>
+  DRIVES: DurableObjectNamespace<DriveObject>
   /** Every other key is derived from it, so what is stored cannot be read without it. */
   MASTER_KEY: string
   OPERATOR_KEY: string
   LEASE_SECONDS: string
+  QUEUE_SECONDS: string
+  SWEEP_SECONDS: string
   PREVIEW_DOMAIN: string
+  /** Set by fault tests alone. */
+  FAULT_URL?: string
 }

@@ -22,11 +22,11 @@ async function read(reference: string, path: string, { json, user }: FileOptions
   await pipeline(await files.readStream(path, { user }), process.stdout, { end: false })
 }
 
-function octal(mode: number): string {
+export function octal(mode: number): string {
   return mode.toString(8).padStart(4, '0')
 }
 
-function contentOf(source: string | undefined): FileContent {
+export function contentOf(source: string | undefined): FileContent {
   if (source === undefined || source === '-') return process.stdin
   if (fs.statSync(source).isDirectory()) throw new Error(`${source} is a folder. Copy it with \`catnap sandbox cp\`.`)
   return fs.createReadStream(source)

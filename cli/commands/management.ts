@@ -62,35 +62,6 @@ function addProjectCommands(project: Command): void {
     )
 }
 
-function addHostCommands(host: Command): void {
-  command(host, 'add <name>', 'add a host, and get the token that its hostd joins with')
-    .option('--region <name>', 'its region')
-    .action(async (name: string, { json, region }: JsonOption & { region?: string }) =>
-      print({ json }, await new Catnap().hosts.add({ name, region })),
-    )
-
-  command(host, 'token <host>', 'get a new join token for a host').action(
-    async (reference: string, options: JsonOption) => print(options, await new Catnap().hosts.renewToken(reference)),
-  )
-
-  command(host, 'list', 'list hosts').action(async (options: JsonOption) => {
-    const hosts = await Array.fromAsync(new Catnap().hosts.list())
-    printList(
-      options,
-      hosts,
-      ['NAME', 'REGION', 'STATE', 'ACCELERATOR', 'SANDBOXES', 'MEMORY'],
-      ({ capacity, ...each }) => [
-        each.name,
-        each.region,
-        each.state,
-        each.accelerator,
-        capacity?.sandboxes,
-        capacity && `${capacity.reservedMemoryMiB} of ${capacity.memoryMiB} MiB`,
-      ],
-    )
-  })
-}
-
 async function showUsage(options: JsonOption): Promise<void> {
   const catnap = new Catnap()
   let page = await catnap.usage({ limit: 1000 })
@@ -116,5 +87,4 @@ export function addManagementCommands(program: Command): void {
   command(program, 'usage', "show the project's usage, deleted sandboxes included").action(showUsage)
   addKeyCommands(program.command('key').description("manage the project's API keys"))
   addProjectCommands(program.command('project').description('manage projects, as the operator'))
-  addHostCommands(program.command('host').description('manage hosts, as the operator'))
 }

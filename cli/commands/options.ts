@@ -1,8 +1,21 @@
 // Flags that several commands share.
 import { type Command, Option } from 'commander'
-import { Catnap, type Sandbox, type SandboxInfo, type SandboxSettings } from '../../sdk/index.ts'
+import { Catnap, type Mount, type Sandbox, type SandboxInfo, type SandboxSettings } from '../../sdk/index.ts'
 import { addEnvFile } from '../env-file.ts'
-import { addLabel, addSecret, addVariable, parseBoolean, parseMiB, parseNumber } from '../values.ts'
+import {
+  addLabel,
+  addMount,
+  addSecret,
+  addVariable,
+  type MountFlag,
+  type OrNever,
+  orNever,
+  orNull,
+  parseBoolean,
+  parseMiB,
+  parseNumber,
+  parseTime,
+} from '../values.ts'
 import { policyOf, type PolicyOptions, withPolicyOptions } from './policy-options.ts'
 
 export type Texts = Record<string, string>
@@ -20,12 +33,18 @@ export interface SettingOptions extends EnvOptions {
   sudo?: boolean
   onHostLoss?: SandboxInfo['onHostLoss']
   onIncompatible?: SandboxInfo['onIncompatible']
-}
-
-export interface CreateOptions extends SettingOptions, PolicyOptions {
+  maxRunSeconds?: OrNever<number>
+  deleteAt?: OrNever<string>
+  deleteAfterIdleSeconds?: OrNever<number>
   cpus?: number
   memory?: number
   disk?: number
+  volume?: MountFlag[]
+  drive?: MountFlag[]
+}
+
+export interface CreateOptions extends SettingOptions, PolicyOptions {
+  snapshot?: string
   region?: string
   ephemeralFs?: boolean
 }
@@ -57,29 +76,63 @@ export function withSettings(target: Command): Command {
     .option('--secret <NAME=secret>', "a variable that holds a secret's placeholder; repeatable", addSecret)
     .option('--idle-seconds <n>', 'idle time before standby', parseNumber)
     .option('--sudo <true|false>', 'whether commands may use sudo', parseBoolean)
-    .addOption(new Option('--on-host-loss <action>', 'when its host restarts under it').choices(['rollback', 'fail']))
+    .addOption(new Option('--on-host-loss <action>', 'when its host is lost under it').choices(['rollback', 'fail']))
     .addOption(new Option('--on-incompatible <action>', 'when its memory cannot be restored').choices(['fail', 'boot']))
+    .option('--max-run-seconds <n|never>', 'pause it after this long awake without a break', orNever(parseNumber))
+    .option('--delete-at <time|never>', 'delete it then; also a span, such as 12h or 7d', orNever(parseTime))
+    .option(
+      '--delete-after-idle-seconds <n|never>',
+      'delete it once it has not run for this long',
+      orNever(parseNumber),
+    )
+    .option('--cpus <n>', 'vCPUs, 1 to 64', parseNumber)
+    .option('--memory <size>', 'memory, 256mb to 128g', parseMiB)
+    .option('--disk <size>', 'disk, 1g to 128g', parseMiB)
+    .option('--volume <name:/path[:ro]>', 'mount a volume; repeatable', addMount)
+    .option('--drive <name:/path[:ro]>', 'mount a drive; repeatable', addMount)
 }
 
-export function adjustableOf(
-  options: SettingOptions,
-): Pick<SandboxSettings, Exclude<keyof SettingOptions, 'label' | 'secret' | 'envFile'> | 'labels' | 'secrets'> {
+export function adjustableOf(options: SettingOptions): Omit<
+  SandboxSettings,
+  'template' | 'checkpoint' | 'region' | 'ephemeral' | 'network' | 'mounts'
+> & {
+  mounts?: Mount[]
+} {
   const { name, label: labels, secret: secrets, idleSeconds, sudo, onHostLoss, onIncompatible } = options
-  return { name, labels, secrets, idleSeconds, sudo, onHostLoss, onIncompatible, env: envOf(options) }
+  const { cpus: vcpus, memory: memoryMiB, disk: diskMiB, volume = [], drive = [] } = options
+  const mounts = [
+    ...volume.map(({ source, ...mount }) => ({ volume: source, ...mount })),
+    ...drive.map(({ source, ...mount }) => ({ drive: source, ...mount })),
+  ]
+  return {
+    name,
+    labels,
+    secrets,
+    idleSeconds,
+    sudo,
+    onHostLoss,
+    onIncompatible,
+    vcpus,
+    memoryMiB,
+    diskMiB,
+    env: envOf(options),
+    maxRunSeconds: orNull(options.maxRunSeconds),
+    deleteAt: orNull(options.deleteAt),
+    deleteAfterIdleSeconds: orNull(options.deleteAfterIdleSeconds),
+    mounts: mounts.length > 0 ? mounts : undefined,
+  }
 }
 
 export function withCreateSettings(target: Command): Command {
   return withPolicyOptions(withSettings(target))
-    .option('--cpus <n>', 'vCPUs, 1 to 64', parseNumber)
-    .option('--memory <size>', 'memory, 256mb to 128g', parseMiB)
-    .option('--disk <size>', 'disk, 1g to 128g', parseMiB)
+    .option('--snapshot <checkpoint>', 'start from a checkpoint, by its name or id')
     .option('--region <name>', 'the region of its host')
     .option('--ephemeral-fs', 'never upload its memory or disk from its host')
 }
 
 export function settingsOf(options: CreateOptions): SandboxSettings {
-  const { cpus: vcpus, memory: memoryMiB, disk: diskMiB, region, ephemeralFs: ephemeral } = options
-  return { ...adjustableOf(options), vcpus, memoryMiB, diskMiB, region, ephemeral, network: policyOf(options) }
+  const { snapshot: checkpoint, region, ephemeralFs: ephemeral } = options
+  return { ...adjustableOf(options), checkpoint, region, ephemeral, network: policyOf(options) }
 }
 
 export function withRunOptions(target: Command): Command {

@@ -19,6 +19,7 @@ interface UpdateOptions extends SettingOptions, JsonOption {
   unsetEnv?: string[]
   unsetSecret?: string[]
   unsetLabel?: string[]
+  unmount?: string[]
 }
 
 async function create(options: CreateOptions & JsonOption & { reuse?: boolean; connect?: boolean }): Promise<void> {
@@ -33,14 +34,20 @@ async function create(options: CreateOptions & JsonOption & { reuse?: boolean; c
 
 async function update(reference: string, options: UpdateOptions): Promise<void> {
   const removing = (names: string[] = []): Record<string, null> => Object.fromEntries(names.map((name) => [name, null]))
-  const { env, labels, secrets, ...rest } = adjustableOf(options)
+  const { env, labels, secrets, mounts = [], ...rest } = adjustableOf(options)
+  const { unmount = [] } = options
+  const sandbox = await findSandbox(reference)
+  const unknown = unmount.find((path) => !sandbox.info.mounts.some((mount) => mount.path === path))
+  if (unknown !== undefined) throw new InvalidArgumentError(`The sandbox has nothing mounted at ${unknown}.`)
+  const kept = sandbox.info.mounts.filter(({ path }) => !unmount.includes(path))
   const patch = {
     ...rest,
+    mounts: mounts.length + unmount.length > 0 ? [...kept, ...mounts] : undefined,
     env: { ...removing(options.unsetEnv), ...env },
     secrets: { ...removing(options.unsetSecret), ...secrets },
     labels: { ...removing(options.unsetLabel), ...labels },
   }
-  print(options, await (await findSandbox(reference)).update(patch))
+  print(options, await sandbox.update(patch))
 }
 
 async function list({ state, label, ...options }: JsonOption & { state?: SandboxState; label?: Texts }): Promise<void> {
@@ -69,7 +76,7 @@ async function remove(references: string[], { label, ...options }: JsonOption & 
   print(options, { deleted }, `Deleted ${deleted} ${deleted === 1 ? 'sandbox' : 'sandboxes'}.`)
 }
 
-function printState(options: JsonOption, info: SandboxInfo): void {
+export function printState(options: JsonOption, info: SandboxInfo): void {
   print(options, info, info.tier ? `${info.state} (${info.tier})` : info.state)
 }
 
@@ -89,14 +96,17 @@ export function addSandboxCommands(parent: Command): void {
     async (reference: string, options: JsonOption) => print(options, (await findSandbox(reference)).info),
   )
 
-  withSettings(command(parent, 'update <sandbox>', "change a sandbox's settings"))
+  withSettings(
+    command(parent, 'update <sandbox>', "change a sandbox's settings; its sizes and mounts only while it is stopped"),
+  )
     .option('--unset-env <NAME>', 'remove a variable; repeatable', addText)
     .option('--unset-secret <NAME>', "remove a secret's variable; repeatable", addText)
     .option('--unset-label <key>', 'remove a label; repeatable', addText)
+    .option('--unmount <path>', 'remove a volume or a drive; repeatable', addText)
     .action(update)
 
   command(parent, 'standby <sandbox>', 'put a sandbox in standby now')
-    .addOption(new Option('--tier <tier>', 'where it waits').choices(['frozen', 'disk']).default('frozen'))
+    .addOption(new Option('--tier <tier>', 'where it waits').choices(['frozen', 'disk', 'archive']).default('frozen'))
     .action(async (reference: string, { tier, ...options }: JsonOption & { tier: Tier }) =>
       printState(options, await (await findSandbox(reference)).standby({ tier })),
     )
@@ -104,6 +114,20 @@ export function addSandboxCommands(parent: Command): void {
   command(parent, 'wake <sandbox>', 'wake a sandbox').action(async (reference: string, options: JsonOption) =>
     printState(options, await (await findSandbox(reference)).wake()),
   )
+
+  command(parent, 'pause <sandbox>', 'pause a sandbox, durably, until it is resumed').action(
+    async (reference: string, options: JsonOption) => printState(options, await (await findSandbox(reference)).pause()),
+  )
+
+  command(parent, 'stop <sandbox>', 'end its processes, and keep its disk').action(
+    async (reference: string, options: JsonOption) => printState(options, await (await findSandbox(reference)).stop()),
+  )
+
+  command(parent, 'resume <sandbox>', 'continue a paused sandbox, or boot a stopped one')
+    .option('--boot', 'drop its processes, and boot it from its disk')
+    .action(async (reference: string, { boot, ...options }: JsonOption & { boot?: boolean }) =>
+      printState(options, await (await findSandbox(reference)).resume({ boot })),
+    )
 
   command(parent, 'usage <sandbox>', "show a sandbox's usage counters").action(
     async (reference: string, options: JsonOption) => print(options, await (await findSandbox(reference)).usage()),

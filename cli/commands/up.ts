@@ -4,7 +4,18 @@ import { LocalPlatform, type PlatformOptions } from '../local/platform.ts'
 import { stopSignal } from '../local/signals.ts'
 import { command, type JsonOption } from '../output.ts'
 import { defaultHome } from '../paths.ts'
-import { addCidr, addFixedAnswer, addText, parseDomain, parseMiB, parseNumber, wholeNumber } from '../values.ts'
+import {
+  addCidr,
+  addFixedAnswer,
+  addText,
+  type OrNever,
+  orNever,
+  orNull,
+  parseDomain,
+  parseMiB,
+  parseNumber,
+  wholeNumber,
+} from '../values.ts'
 
 interface UpOptions extends JsonOption, Omit<PlatformOptions, 'host' | 'onNotice'> {
   accelerator: 'auto' | 'kvm' | 'tcg'
@@ -17,6 +28,9 @@ interface UpOptions extends JsonOption, Omit<PlatformOptions, 'host' | 'onNotice
   cpuOvercommit?: number
   diskOvercommit?: number
   frozenBudget?: number
+  minFreeDisk?: number
+  uploadSeconds?: OrNever<number>
+  archiveSeconds?: number
 }
 
 export function acceleratorOption(): Option {
@@ -43,6 +57,9 @@ async function up(options: UpOptions): Promise<void> {
     resolve,
     dnsServers,
     egressProxyResolves,
+    minFreeDiskMiB: options.minFreeDisk,
+    uploadSeconds: orNull(options.uploadSeconds),
+    archiveSeconds: options.archiveSeconds,
   }
   await using platform = new LocalPlatform({ ...options, home, host, onNotice: notice })
 
@@ -107,6 +124,31 @@ export function addUpCommand(program: Command): void {
       '--lease-seconds <n>',
       'how long a host runs guests without hearing from the Worker (default: 30)',
       wholeNumber(2, 3600),
+    )
+    .option(
+      '--queue-seconds <n>',
+      'how long a wake waits for room when no host has any (default: 20)',
+      wholeNumber(0, 3600),
+    )
+    .option(
+      '--upload-seconds <n|never>',
+      "the least time between a sandbox's automatic uploads, and its background checkpoints (default: 60)",
+      orNever(wholeNumber(1, 86_400)),
+    )
+    .option(
+      '--archive-seconds <n>',
+      'a sandbox unused for this long leaves its host (default: 7 days)',
+      wholeNumber(1, 10 ** 9),
+    )
+    .option(
+      '--min-free-disk <size>',
+      'below this, a host takes no sandboxes and archives sleeping ones (default: 1g)',
+      parseMiB,
+    )
+    .option(
+      '--sweep-seconds <n>',
+      'how long R2 keeps what nothing needs any more (default: 30)',
+      wholeNumber(1, 86_400),
     )
     .action(up)
 }

@@ -17,6 +17,8 @@ export interface PlatformOptions {
   hosts: number
   restart: boolean
   leaseSeconds?: number
+  queueSeconds?: number
+  sweepSeconds?: number
   egressProxy?: string
   previewDomain?: string
   host: Partial<HostOptionsInput>
@@ -34,6 +36,7 @@ export class LocalPlatform implements AsyncDisposable {
   readonly #home: Home
   readonly #worker: Service
   readonly #hosts = new Map<string, Service>()
+  #unknownHosts = new Set<string>()
   #port: number
   #isStopping = false
 
@@ -64,13 +67,19 @@ export class LocalPlatform implements AsyncDisposable {
   }
 
   #workerSettings(): WorkerSettings {
-    const { listen, leaseSeconds, previewDomain } = this.#options
-    const secrets = { MASTER_KEY: this.#home.masterKey, OPERATOR_KEY: this.#home.keys.operatorKey }
-    const variables = {
-      ...secrets,
-      ...(leaseSeconds && { LEASE_SECONDS: String(leaseSeconds) }),
-      ...(previewDomain && { PREVIEW_DOMAIN: previewDomain }),
-    }
+    const { listen, leaseSeconds, queueSeconds, sweepSeconds, previewDomain } = this.#options
+    const given = Object.entries({
+      MASTER_KEY: this.#home.masterKey,
+      OPERATOR_KEY: this.#home.keys.operatorKey,
+      LEASE_SECONDS: leaseSeconds,
+      QUEUE_SECONDS: queueSeconds,
+      SWEEP_SECONDS: sweepSeconds,
+      PREVIEW_DOMAIN: previewDomain,
+      FAULT_URL: process.env.CATNAP_FAULT_URL,
+    })
+    const variables = Object.fromEntries(
+      given.flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]])),
+    )
     return { folder: this.#home.pathOf('worker'), listen, port: this.#port, variables }
   }
 
@@ -79,6 +88,8 @@ export class LocalPlatform implements AsyncDisposable {
     this.#port = z.int().parse(await this.#worker.start())
     const client = { url: this.#url, apiKey: await this.#projectKey(), operatorKey: this.#home.keys.operatorKey }
     if (this.#isStopping) throw new Error('The platform was stopped while it started.')
+    const known = await Array.fromAsync(this.#operator.hosts.list(), ({ name }) => name)
+    this.#unknownHosts = new Set(names).difference(new Set(known))
     await Promise.all(names.map((name) => this.#addHost(name).start()))
     const hosts = (await Array.fromAsync(this.#operator.hosts.list())).filter(({ name }) => names.includes(name))
     this.#home.announce(client)
@@ -129,10 +140,12 @@ export class LocalPlatform implements AsyncDisposable {
     return service
   }
 
-  /** A host writes its port only once it has joined, and then needs no token. */
+  /** A host writes its port only once it has joined, and then needs no token. One that was removed joins afresh. */
   async #joinToken(name: string): Promise<string> {
-    if (fs.existsSync(this.#home.pathOf('hosts', name, 'port'))) return ''
     const { hosts } = this.#operator
+    if (this.#unknownHosts.delete(name))
+      for (const file of ['port', 'identity.json']) fs.rmSync(this.#home.pathOf('hosts', name, file), { force: true })
+    if (fs.existsSync(this.#home.pathOf('hosts', name, 'port'))) return ''
     const host = await hosts
       .add({ name })
       .catch((error: unknown) => (hasCode(error, 'name_taken') ? hosts.renewToken(name) : Promise.reject(error)))

@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"catnap/guest/channel"
+	"catnap/guest/compare"
 	"catnap/guest/fault"
 	"catnap/guest/files"
 	"catnap/guest/network"
@@ -48,6 +49,9 @@ type request struct {
 	Size      int64        `json:"size"`
 
 	Port uint16 `json:"port"`
+
+	Preparation preparation        `json:"preparation"`
+	Comparison  compare.Comparison `json:"comparison"`
 }
 
 type reply struct {
@@ -62,7 +66,6 @@ type handler func(a *agent, c *call, r request) (any, error)
 
 var handlers = map[string]handler{
 	"ping": func(*agent, *call, request) (any, error) { return nothing, nil },
-	"sync": func(a *agent, _ *call, _ request) (any, error) { return nothing, a.system.SyncDisk() },
 	"dial": dial,
 }
 

@@ -13,7 +13,9 @@ import (
 
 	"catnap/guest/boot"
 	"catnap/guest/channel"
+	"catnap/guest/drive"
 	"catnap/guest/files"
+	"catnap/guest/mounts"
 	"catnap/guest/network"
 	"catnap/guest/output"
 	"catnap/guest/process"
@@ -28,6 +30,9 @@ type agent struct {
 	services  *services.Supervisor
 	uploads   *files.Uploads
 	watches   *watch.Watches
+	drives    *drive.Client
+	mounts    *mounts.Table
+	identity  identity
 	outcomes  outcomes
 }
 
@@ -35,6 +40,7 @@ type agent struct {
 func init() { runtime.LockOSThread() }
 
 func main() {
+	process.EnterIfAsked()
 	log.SetFlags(0)
 	log.SetPrefix("agent: ")
 	// Caught rather than ignored, since commands would inherit an ignored signal.
@@ -45,6 +51,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	report(system.GrowDisk())
 	// Commands inherit this; the kernel's default of 1,024 is too few for package managers.
 	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 65536, Max: 1 << 20}); err != nil {
 		log.Fatal(err)
@@ -57,6 +64,8 @@ func main() {
 	a := &agent{system: system, runner: runner, processes: processes,
 		services: services.NewSupervisor(processes), uploads: files.NewUploads(), watches: watch.NewWatches()}
 	link := channel.NewLink(system.Port, a.serve, a.control)
+	a.drives = drive.NewClient(func(first []byte) drive.Stream { return link.Open(first) })
+	a.mounts = mounts.NewTable(a.drives, system.NewScratchFile)
 	if err := network.Start(link); err != nil {
 		log.Fatal(err)
 	}
@@ -70,9 +79,9 @@ func main() {
 // control keeps user code stopped from before standby until the clock and identity are right again.
 func (a *agent) control(payload []byte) {
 	var message struct {
-		Op       string         `json:"op"`
-		UnixMs   int64          `json:"unixMs"`
-		Identity *boot.Identity `json:"identity"`
+		Op          string `json:"op"`
+		UnixMs      int64  `json:"unixMs"`
+		StaysFrozen bool   `json:"staysFrozen"`
 	}
 	report(json.Unmarshal(payload, &message))
 	switch message.Op {
@@ -80,10 +89,7 @@ func (a *agent) control(payload []byte) {
 		report(a.runner.SetFrozen(true))
 	case "resume":
 		report(boot.SetClock(message.UnixMs))
-		if message.Identity != nil {
-			report(message.Identity.Assume())
-		}
-		report(a.runner.SetFrozen(false))
+		report(a.runner.SetFrozen(message.StaysFrozen))
 	}
 }
 

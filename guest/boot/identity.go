@@ -3,6 +3,8 @@ package boot
 import (
 	"errors"
 	"os"
+	"slices"
+	"strings"
 	"syscall"
 	"unsafe"
 )
@@ -22,7 +24,7 @@ func SetClock(unixMs int64) error {
 }
 
 func (i Identity) Assume() error {
-	return errors.Join(reseed(i.Entropy), syscall.Sethostname([]byte(i.Hostname)), i.writeFiles(), trust(i.Authority))
+	return errors.Join(syscall.Sethostname([]byte(i.Hostname)), i.writeFiles(), trust(i.Authority))
 }
 
 // writeFiles leaves a disk that already has this identity alone, as its user may have edited the files.
@@ -30,14 +32,25 @@ func (i Identity) writeFiles() error {
 	if current, err := os.ReadFile("/etc/machine-id"); err == nil && string(current) == i.MachineID+"\n" {
 		return nil
 	}
+	hosts, _ := os.ReadFile("/etc/hosts") // an image need not have it
 	return errors.Join(
 		os.WriteFile("/etc/hostname", []byte(i.Hostname+"\n"), 0o644),
-		os.WriteFile("/etc/hosts", []byte("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 "+i.Hostname+"\n"), 0o644),
+		os.WriteFile("/etc/hosts", []byte(withHostname(string(hosts), i.Hostname)), 0o644),
 		os.WriteFile("/etc/machine-id", []byte(i.MachineID+"\n"), 0o444),
 	)
 }
 
-func reseed(entropy []byte) error {
+// withHostname keeps the lines that a user has added.
+func withHostname(hosts, hostname string) string {
+	ours := []string{"127.0.0.1 localhost\n", "::1 localhost\n", "127.0.1.1 " + hostname + "\n"}
+	theirs := slices.DeleteFunc(strings.SplitAfter(hosts, "\n"), func(line string) bool {
+		return slices.Contains(ours, line) || strings.HasPrefix(line, "127.0.1.1 ")
+	})
+	return strings.Join(append(ours, theirs...), "")
+}
+
+// Reseed makes this guest's random numbers differ from those of any other copy of it.
+func (i Identity) Reseed() error {
 	const addEntropy, reseedGenerator = 0x40085203, 0x5207
 	random, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
 	if err != nil {
@@ -48,7 +61,7 @@ func reseed(entropy []byte) error {
 		bits, size int32
 		bytes      [32]byte
 	}{bits: 256, size: 32}
-	copy(pool.bytes[:], entropy)
+	copy(pool.bytes[:], i.Entropy)
 	if err := ioctl(random.Fd(), addEntropy, unsafe.Pointer(&pool)); err != nil {
 		return err
 	}

@@ -98,18 +98,21 @@ func findDevice(attributePattern, value string) (string, error) {
 	return "", fmt.Errorf("the device %q did not appear", value)
 }
 
+// FindDisk returns the node of the device in a slot.
+func FindDisk(slot string) (string, error) { return findDevice("/sys/block/*/serial", slot) }
+
 func mountOverlay() error {
-	image, err := findDevice("/sys/block/*/serial", "image")
+	image, err := FindDisk("image")
 	if err != nil {
 		return err
 	}
-	disk, err := findDevice("/sys/block/*/serial", "root")
+	disk, err := FindDisk("root")
 	if err != nil {
 		return err
 	}
 	if err := mountAll(
 		mount{image, "/image", "erofs", syscall.MS_RDONLY, ""},
-		mount{disk, "/disk", "ext4", syscall.MS_NOATIME, "noinit_itable,no_prefetch_block_bitmaps"},
+		mount{disk, "/disk", "ext4", syscall.MS_NOATIME, DiskOptions},
 	); err != nil {
 		return err
 	}
@@ -173,31 +176,6 @@ func openPort() (*os.File, error) {
 func ioctl(descriptor, request uintptr, argument unsafe.Pointer) error {
 	if _, _, errno := syscall.Syscall(syscall.SYS_IOCTL, descriptor, request, uintptr(argument)); errno != 0 {
 		return fmt.Errorf("ioctl %#x: %w", request, errno)
-	}
-	return nil
-}
-
-// NewScratchFile makes a file on the disk that has no name, so a crash leaves nothing of it.
-func (s System) NewScratchFile() (*os.File, error) {
-	const nameless = 0x410000 // O_TMPFILE
-	descriptor, err := syscall.Openat(int(s.Disk.Fd()), ".", nameless|syscall.O_RDWR|syscall.O_CLOEXEC, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(descriptor), "scratch"), nil
-}
-
-func (s System) DiskBytes() int64 {
-	var status syscall.Statfs_t
-	_ = syscall.Fstatfs(int(s.Disk.Fd()), &status) // cannot fail for a folder that is open
-	return int64(status.Blocks) * status.Bsize
-}
-
-// SyncDisk writes out the root disk alone: a filesystem that a frozen process serves would never answer.
-func (s System) SyncDisk() error {
-	const sysSyncfs = 306
-	if _, _, errno := syscall.Syscall(sysSyncfs, s.Disk.Fd(), 0, 0); errno != 0 {
-		return fmt.Errorf("sync the disk: %w", errno)
 	}
 	return nil
 }

@@ -22,7 +22,7 @@ type Entry struct {
 	ModifiedAtMs int64  `json:"modifiedAtMs"`
 }
 
-func typeOf(mode fs.FileMode) string {
+func TypeOf(mode fs.FileMode) string {
 	switch {
 	case mode.IsRegular():
 		return "file"
@@ -35,7 +35,7 @@ func typeOf(mode fs.FileMode) string {
 }
 
 func entryOf(name string, info fs.FileInfo) Entry {
-	return Entry{name, typeOf(info.Mode()), info.Size(), info.Sys().(*syscall.Stat_t).Mode & 0o7777, info.ModTime().UnixMilli()}
+	return Entry{name, TypeOf(info.Mode()), info.Size(), info.Sys().(*syscall.Stat_t).Mode & 0o7777, info.ModTime().UnixMilli()}
 }
 
 // List returns a folder's entries by name, without following links.

@@ -51,7 +51,7 @@ func requireRegular(path string, info os.FileInfo) error {
 	if info.Mode().IsRegular() {
 		return nil
 	}
-	return fault.New(fault.FileConflict, "%q is not a regular file: its type is %s", path, typeOf(info.Mode()))
+	return fault.New(fault.FileConflict, "%q is not a regular file: its type is %s", path, TypeOf(info.Mode()))
 }
 
 func Read(target Target, wanted *Range, send func(Extent, io.Reader) error) error {

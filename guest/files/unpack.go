@@ -123,7 +123,7 @@ func (u *unpacker) ensureFolder(name string) error {
 	if info, missing := os.Lstat(full); missing != nil {
 		return err
 	} else if !info.IsDir() {
-		return fault.New(fault.FileConflict, "the archive needs a folder at %q, which is a %s", full, typeOf(info.Mode()))
+		return fault.New(fault.FileConflict, "the archive needs a folder at %q, which is a %s", full, TypeOf(info.Mode()))
 	}
 	return nil
 }

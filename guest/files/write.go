@@ -141,6 +141,8 @@ func (d *draft) takeName(path string) error {
 			return err
 		}
 		d.name = name
+	} else if err := d.file.Sync(); err != nil { // on a drive, others see nothing of it before this
+		return err
 	}
 	if err := syscall.Rename(d.name, path); err != nil {
 		return err

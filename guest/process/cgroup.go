@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -38,6 +40,7 @@ type cgroups struct {
 	made     int
 	spare    []*cgroup
 	occupied []*cgroup // the command ended, and processes that it started live on
+	held     []string  // nil unless a fork's hook is due
 }
 
 func writeValue(path string, value any) error {
@@ -83,6 +86,31 @@ func (c *cgroups) setFrozen(frozen bool) error {
 	return err
 }
 
+// holdExisting freezes, each by itself, the cgroups that have processes now, or lets those go on.
+func (c *cgroups) holdExisting(hold bool) (err error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if hold == (c.held != nil) {
+		return nil
+	}
+	if !hold {
+		for _, path := range c.held {
+			_ = writeValue(path+"/cgroup.freeze", 0) // it may have been emptied and removed
+		}
+		c.held = nil
+		return nil
+	}
+	c.held = []string{}
+	paths, _ := filepath.Glob(commandsCgroup + "/[0-9]*") // fails only for a malformed pattern
+	for _, path := range paths {
+		if (&cgroup{path: path}).isPopulated() {
+			c.held = append(c.held, path)
+			err = errors.Join(err, writeValue(path+"/cgroup.freeze", 1))
+		}
+	}
+	return err
+}
+
 func (c *cgroups) take() (*cgroup, error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
@@ -117,7 +145,7 @@ func (c *cgroups) release(group *cgroup) (isEmpty bool) {
 	}
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if reusable && len(c.spare) < maxSpareCgroups {
+	if reusable && len(c.spare) < maxSpareCgroups && !slices.Contains(c.held, group.path) {
 		c.spare = append(c.spare, group)
 	} else {
 		syscall.Close(group.folder)

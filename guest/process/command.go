@@ -18,19 +18,20 @@ import (
 
 // Command has a Script for the shell, or an Argv that is run as it is, or else is the shell itself.
 type Command struct {
-	ID        string            `json:"id"`
-	Script    string            `json:"script"`
-	Argv      []string          `json:"argv"`
-	Cwd       string            `json:"cwd"`
-	Env       map[string]string `json:"env"`
-	User      string            `json:"user"`
-	Sudo      bool              `json:"sudo"`
-	TimeoutMs int64             `json:"timeoutMs"`
-	Pty       *Size             `json:"pty"`
-	KeepAwake bool              `json:"keepAwake"`
-	OpenInput bool              `json:"openInput"`
-	Service   string            `json:"-"`
-	IsExec    bool              `json:"-"`
+	ID         string            `json:"id"`
+	Script     string            `json:"script"`
+	Argv       []string          `json:"argv"`
+	Cwd        string            `json:"cwd"`
+	Env        map[string]string `json:"env"`
+	User       string            `json:"user"`
+	Sudo       bool              `json:"sudo"`
+	TimeoutMs  int64             `json:"timeoutMs"`
+	Pty        *Size             `json:"pty"`
+	KeepAwake  bool              `json:"keepAwake"`
+	Foreground bool              `json:"foreground"`
+	OpenInput  bool              `json:"openInput"`
+	Service    string            `json:"-"`
+	IsExec     bool              `json:"-"`
 }
 
 func NewID() string { return "pr" + strings.ToLower(rand.Text()[:20]) }

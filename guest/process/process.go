@@ -97,6 +97,14 @@ func (p *Process) Signal(signal syscall.Signal, tree bool) {
 	}
 }
 
+func (p *Process) killIfRunning() {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if p.info.Exit == nil && p.group != nil {
+		p.group.signal(syscall.SIGKILL)
+	}
+}
+
 // IsAlive reports whether the process or any of its descendants runs.
 func (p *Process) IsAlive() bool {
 	p.mutex.Lock()

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -16,8 +17,12 @@ type Runner struct {
 	spawner *spawner
 	newFile func() (*os.File, error)
 	// Locked while commands are frozen: a fork into a frozen cgroup would stop the agent with it.
-	gate   sync.RWMutex
-	frozen bool
+	gate     sync.RWMutex
+	freezing sync.Mutex
+	frozen   bool
+	// Rises when the commands that wait at the gate are given up.
+	cancellations atomic.Int64
+	indirect      atomic.Bool
 }
 
 // NewRunner takes a source of nameless files, for output.
@@ -30,8 +35,19 @@ func NewRunner(newFile func() (*os.File, error)) (*Runner, error) {
 	return &Runner{cgroups: groups, spawner: children, newFile: newFile}, err
 }
 
-// SetFrozen stops or continues all user code. One goroutine alone may call it.
+// HoldExisting keeps the processes that exist now stopped, while new ones can run, or lets them go on.
+func (r *Runner) HoldExisting(hold bool) error { return r.cgroups.holdExisting(hold) }
+
+// CancelWaiting fails the commands that came while user code was stopped.
+func (r *Runner) CancelWaiting() { r.cancellations.Add(1) }
+
+// SetIndirect must be true while the agent serves a filesystem; see enter.go.
+func (r *Runner) SetIndirect(indirect bool) { r.indirect.Store(indirect) }
+
+// SetFrozen stops or continues all user code.
 func (r *Runner) SetFrozen(frozen bool) error {
+	r.freezing.Lock()
+	defer r.freezing.Unlock()
 	if frozen == r.frozen {
 		return nil
 	}
@@ -47,7 +63,11 @@ func (r *Runner) SetFrozen(frozen bool) error {
 // Launch starts a command. supervise must then be called. It returns when all is tidied up, and calls
 // ended before Done is closed.
 func (r *Runner) Launch(command Command, stdin []byte) (p *Process, supervise func(ended func(Heads)), err error) {
+	cancellations := r.cancellations.Load()
 	l, err := command.prepare()
+	if err == nil && r.indirect.Load() {
+		l, err = l.indirectly()
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -57,7 +77,7 @@ func (r *Runner) Launch(command Command, stdin []byte) (p *Process, supervise fu
 	}
 	started := time.Now()
 	p = &Process{Done: make(chan struct{}), Output: output.NewLog(r.newFile), group: group, info: command.describe(started)}
-	sources, exit, err := r.start(p, l, command)
+	sources, exit, err := r.start(p, l, command, cancellations)
 	if err != nil {
 		r.cgroups.release(group)
 		return nil, nil, l.explain(err)
@@ -84,7 +104,7 @@ func (r *Runner) Launch(command Command, stdin []byte) (p *Process, supervise fu
 }
 
 // start returns the agent's ends of the outputs.
-func (r *Runner) start(p *Process, l launch, command Command) (sources []*os.File, exit <-chan syscall.WaitStatus, err error) {
+func (r *Runner) start(p *Process, l launch, command Command, cancellations int64) (sources []*os.File, exit <-chan syscall.WaitStatus, err error) {
 	attributes := syscall.ProcAttr{Dir: l.cwd, Env: l.env, Sys: &syscall.SysProcAttr{
 		Setsid:      true,
 		Setctty:     command.Pty != nil,
@@ -95,6 +115,10 @@ func (r *Runner) start(p *Process, l launch, command Command) (sources []*os.Fil
 	spawn := func() {
 		r.gate.RLock()
 		defer r.gate.RUnlock()
+		if r.cancellations.Load() != cancellations {
+			err = errCancelled
+			return
+		}
 		p.info.Pid, exit, err = r.spawner.spawn(l.path, l.argv, &attributes, command.Sudo)
 	}
 	if command.Pty != nil {

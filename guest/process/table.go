@@ -20,8 +20,9 @@ const (
 type Launcher func(Command, []byte) (*Process, func(ended func(Heads)), error)
 
 type entry struct {
-	id    string
-	order int
+	id        string
+	order     int
+	isAwaited bool
 	// Closed once process or err is set.
 	started chan struct{}
 	process *Process
@@ -136,6 +137,7 @@ func (t *Table) run(e *entry, command Command, stdin []byte) {
 	p, supervise, err := t.launch(command, stdin)
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
+	e.isAwaited = command.IsExec || command.Foreground
 	if e.process, e.err = p, err; err != nil {
 		t.running--
 		delete(t.entries, e.id)
@@ -251,6 +253,17 @@ func (t *Table) Remove(id string) error {
 		t.forget(e)
 	}
 	return nil
+}
+
+// KillExecs does not wait: a process that has been killed runs none of its own code again.
+func (t *Table) KillExecs() {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	for _, e := range t.entries {
+		if e.isAwaited && e.process != nil {
+			e.process.killIfRunning()
+		}
+	}
 }
 
 // List returns the newest first.

@@ -70,6 +70,15 @@ func (s *Supervisor) Apply(plan Plan) {
 	}
 }
 
+// ForgetVersion is for a clone, whose plans are numbered afresh.
+func (s *Supervisor) ForgetVersion() {
+	if current := s.plan.Load(); current != nil {
+		inherited := *current
+		inherited.Version = 0
+		s.plan.Store(&inherited)
+	}
+}
+
 func (s *Supervisor) launch(spec Spec) (*process.Process, error) {
 	plan, command := s.plan.Load(), spec.Command
 	command.ID, command.Service, command.Env, command.Sudo = process.NewID(), spec.Name, plan.Env, plan.Sudo

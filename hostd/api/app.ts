@@ -16,16 +16,17 @@ import { LIMITS } from '../../protocol/limits.ts'
 import { parseInput, parseJson, readLimited } from '../../protocol/parse.ts'
 import { verify } from '../../protocol/signing.ts'
 import type { HostIdentity } from '../control/worker-client.ts'
-import type { Loans } from '../egress/loans.ts'
-import type { Log } from '../log.ts'
+import { Differ } from '../diff/differ.ts'
+import type { HostContext } from '../machines/context.ts'
 import type { Fleet } from '../machines/fleet.ts'
 import type { Machine } from '../machines/machine.ts'
 import { traced } from '../trace/call-events.ts'
+import { addArchiveRoutes } from './archive-routes.ts'
 import { relayCall } from './calls.ts'
 import { addNetworkRoutes } from './network-routes.ts'
 import { sendOutput } from './output.ts'
 import { ReplayGuard } from './replay-guard.ts'
-import { failureReply, slowReply } from './replies.ts'
+import { failureReply, sendHeaders, slowReply } from './replies.ts'
 import { bodyOf, type HostEnv } from './requests.ts'
 import { download, upload } from './transfers.ts'
 import { sendChanges } from './watch.ts'
@@ -34,7 +35,8 @@ import { sendChanges } from './watch.ts'
 const MAX_BODY_BYTES = 2 * LIMITS.jsonBodyBytes
 
 /** The routes that the Worker calls. Each request is signed, and names the sandbox's epoch. */
-export function createApp(fleet: Fleet, loans: Loans, { hostId, key }: HostIdentity, log: Log): Hono<HostEnv> {
+export function createApp(fleet: Fleet, host: HostContext, { hostId, key }: HostIdentity): Hono<HostEnv> {
+  const { log } = host
   const app = new Hono<HostEnv>()
   const replays = new ReplayGuard(Date.now())
   const idOf = (c: Context<HostEnv>): string => parseInput(SandboxId, c.req.param('id'))
@@ -71,7 +73,12 @@ export function createApp(fleet: Fleet, loans: Loans, { hostId, key }: HostIdent
   app.post('/sandboxes/:id/standby', (c) =>
     slowly(c, machineOf(c).standby(bodyOf(c, MachineStandby).tier, 'requested')),
   )
-  app.post('/sandboxes/:id/call', (c) => slowly(c, relayCall(machineOf(c), bodyOf(c, MachineCall))))
+  app.post('/sandboxes/:id/call', (c) => {
+    const [machine, call] = [machineOf(c), bodyOf(c, MachineCall)]
+    // First, so that a connection which ends without headers shows the Worker that nothing was done.
+    sendHeaders(c.env.outgoing)
+    return slowly(c, relayCall(machine, call))
+  })
 
   const streamed = (sending: Promise<void>): Promise<Response> => sending.then(() => RESPONSE_ALREADY_SENT)
 
@@ -91,7 +98,8 @@ export function createApp(fleet: Fleet, loans: Loans, { hostId, key }: HostIdent
     return c.json(await traced(machine.trace, request, upload(machine, request, body)))
   })
 
-  addNetworkRoutes(app, machineOf, loans)
+  addNetworkRoutes(app, machineOf, host.outside.loans)
+  addArchiveRoutes(app, machineOf, new Differ(host), log)
 
   app.notFound(() => failureReply(new ApiError('not_supported', 'This hostd does not know the call; upgrade it.'), log))
   app.onError((error, c) =>

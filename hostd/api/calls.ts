@@ -1,5 +1,5 @@
 import type { z } from 'zod'
-import { ApiError } from '../../protocol/errors.ts'
+import { ApiError, hasCode } from '../../protocol/errors.ts'
 import type { ExecResult } from '../../protocol/exec.ts'
 import type { Page } from '../../protocol/fields.ts'
 import type { GuestCall } from '../../protocol/guest.ts'
@@ -82,6 +82,7 @@ const CALLS: Record<GuestCall['op'], [CallKind, Read]> = {
   signal: ['process', readProcess],
   removeProcess: ['process', plain(NoResult)],
   listProcesses: ['process', readProcesses],
+  releaseInherited: ['process', (stream, machine) => readResult(stream, NoResult).then(() => machine.noteHookRun())],
   listServices: [
     'process',
     async (stream) => ({ items: await readList(stream, GuestService, LIMITS.services), nextCursor: null }),
@@ -113,6 +114,12 @@ async function sendOnce(
   return await CALLS[request.op][1](stream, machine, request)
 }
 
+/** Only a call that has not reached the guest counts as refused. */
+function refusalOf(error: unknown, sent: boolean): ApiError {
+  if (error instanceof ApiError && !sent) return error
+  throw hasCode(error, 'wrong_state') ? new ApiError(error.code, `The call had begun. ${error.message}`) : error
+}
+
 /** The guest lets a repeat join the call that it repeats, so asking again is always safe. */
 export async function relayCall(machine: Machine, call: MachineCall): Promise<MachineCallReply> {
   if (!Object.hasOwn(CALLS, call.request.op))
@@ -123,7 +130,11 @@ export async function relayCall(machine: Machine, call: MachineCall): Promise<Ma
   let sent = false
   while (isSameGeneration()) {
     if (!call.wake && !(await machine.isAwake())) return { outcome: 'asleep' }
-    using held = await machine.beginCall(kind, { isBrief: !call.wake })
+    const begun = await machine
+      .beginCall(kind, { isBrief: !call.wake })
+      .catch((error: unknown) => refusalOf(error, sent))
+    if (begun instanceof ApiError) return { outcome: 'refused', code: begun.code, message: begun.message }
+    using held = begun
     if (!isSameGeneration()) break
     machine.activity.callerReturned(call.callId)
     sent = true

@@ -78,7 +78,12 @@ export class Feed<Line extends { type: string }> {
   #fail(error: unknown, log: Log): void {
     if (error instanceof ReaderLeft) return
     if (!(error instanceof FellAsleep || this.#response.headersSent)) throw error
-    const describe = ({ code, message }: ApiError): ErrorLine => ({ type: 'error', code, message })
+    const describe = ({ code, message }: ApiError): ErrorLine => ({
+      type: 'error',
+      // The reader opens the stream again, and then finds the sandbox wherever it is.
+      code: code === 'moving' ? 'unavailable' : code,
+      message,
+    })
     const last: AsleepLine | ErrorLine =
       error instanceof FellAsleep ? { type: 'asleep' } : describe(toApiError(error, log))
     this.begin()

@@ -29,14 +29,17 @@ export function failureReply(error: unknown, log: Log): Response {
   return errorResponse(toApiError(error, log, requestId), requestId)
 }
 
+export function sendHeaders(response: ServerResponse): void {
+  if (!response.headersSent) response.writeHead(200, { 'content-type': 'application/json' }).write(' ')
+}
+
 /**
  * A Durable Object may have only six requests waiting for headers, so a few long commands would hold up
  * every other call to their sandbox. Slow work therefore gets a 200 at once, and its result or its error
  * follows in the body.
  */
 export async function slowReply(work: Promise<unknown>, response: ServerResponse, log: Log): Promise<Response> {
-  const sendHeaders = (): unknown => response.writeHead(200, { 'content-type': 'application/json' }).write(' ')
-  using _timer = setTimeout(sendHeaders, EARLY_HEADERS_AFTER_MS)
+  using _timer = setTimeout(() => sendHeaders(response), EARLY_HEADERS_AFTER_MS)
   const reply = await work.then(
     (result) => Response.json(result),
     (error: unknown) => failureReply(error, log),

@@ -9,7 +9,8 @@ export interface HostEnv {
   Variables: { epoch: number; body: Uint8Array }
 }
 export type HostApp = Hono<HostEnv>
-export type MachineOf = (c: Context<HostEnv>) => Machine
+export type HostRequest = Context<HostEnv>
+export type MachineOf = (c: HostRequest) => Machine
 
 export function bodyOf<Schema extends z.ZodType>(c: Context<HostEnv>, schema: Schema): z.infer<Schema> {
   return parseInput(schema, parseJson(c.var.body))

@@ -129,6 +129,15 @@ export const GuestMatch: z.ZodType<Match> = z.object({
   text: z.string().max(600),
 })
 
+export const GuestChange = z.object({
+  path: LongPath.startsWith('/'),
+  change: z.enum(['added', 'changed', 'removed']),
+  type: FileType,
+  hasText: z.boolean(),
+})
+
+export const GuestResident = z.object({ pid: Count, startTicks: Count, cmd: z.string().max(600), memoryBytes: Count })
+
 export const GuestProgress = z.object({ id: Id, receivedBytes: Count })
 
 export const GuestWatchHead = z.object({ id: z.string().regex(/^[a-z0-9]{1,32}$/), seq: Count })

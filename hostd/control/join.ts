@@ -2,7 +2,7 @@ import path from 'node:path'
 import { z } from 'zod'
 import { Joined } from '../../protocol/host-api.ts'
 import { randomText } from '../../protocol/ids.ts'
-import { importSigningKey } from '../../protocol/signing.ts'
+import { importSigningKey, sha256 } from '../../protocol/signing.ts'
 import { readIfPresent, replaceFile } from '../durable-files.ts'
 import type { HostIdentity, WorkerClient } from './worker-client.ts'
 
@@ -24,8 +24,9 @@ export async function loadOrJoin(
   if (!joined) {
     if (!token) throw new Error('this host has not joined yet: set CATNAP_JOIN_TOKEN to a token from `catnap host add`')
     await replaceFile(file, JSON.stringify(stored))
-    joined = await worker.post(null, '/internal/hosts/join', { token, nonce: stored.nonce }, Joined)
+    joined = await worker.post('/internal/hosts/join', { token, nonce: stored.nonce }, Joined, { isSigned: false })
     await replaceFile(file, JSON.stringify({ ...stored, joined }))
   }
-  return { hostId: joined.hostId, key: await importSigningKey(joined.key) }
+  const incarnation = await sha256(`incarnation ${stored.nonce}`)
+  return { hostId: joined.hostId, key: await importSigningKey(joined.key), incarnation }
 }

@@ -1,16 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { messageOf } from '../../protocol/errors.ts'
-import { Disowned, INVENTORY_BATCH, Lease, type Renewal } from '../../protocol/host-api.ts'
+import { Disowned, INVENTORY_BATCH, Lease, type Renewal, type Stay } from '../../protocol/host-api.ts'
 import type { Log } from '../log.ts'
+import type { Fence } from '../machines/fence.ts'
 import type { Fleet } from '../machines/fleet.ts'
-import type { HostIdentity, WorkerClient } from './worker-client.ts'
+import type { WorkerClient } from './worker-client.ts'
 
 const RETRY_MS = 500
 const RENEWALS_PER_LEASE = 6
 
 export interface LeaseParts {
   worker: WorkerClient
-  identity: HostIdentity
+  fence: Fence
   fleet: Fleet
   log: Log
   describe: () => Omit<Renewal, 'removed'>
@@ -23,7 +24,9 @@ export class LeaseKeeper {
   readonly #stopping = new AbortController()
   #expiry: NodeJS.Timeout | undefined
   #isHeld = false
-  #removed: string[] = []
+  #removed: Stay[] = []
+  /** Whether another host would take this one's sandboxes over. */
+  hasPeers = false
 
   constructor(parts: LeaseParts) {
     this.#parts = parts
@@ -57,16 +60,15 @@ export class LeaseKeeper {
   }
 
   async #renew(): Promise<number> {
-    const { worker, identity, fleet, describe, log } = this.#parts
+    const { worker, fleet, fence, describe, log } = this.#parts
     // Timed from sending, so that the lease ends here no later than the Worker thinks it does.
     const sentMs = performance.now()
-    const { leaseMs, deleted } = await worker.post(
-      identity,
-      '/internal/hosts/lease',
-      { ...describe(), removed: this.#removed },
-      Lease,
-    )
+    const renewal = { ...describe(), removed: this.#removed }
+    const { leaseMs, deleted, hasPeers } = await worker.post('/internal/hosts/lease', renewal, Lease)
+    this.hasPeers = hasPeers
     this.#removed = await this.#delete(deleted)
+    // The timer may be late, as it is after the machine was suspended.
+    if (this.#isHeld && fence.reason !== null && !this.#stopping.signal.aborted) this.#expire()
     if (!this.#isHeld) await this.#confirmEpochs()
     const leftMs = sentMs + leaseMs - performance.now()
     if (leftMs <= 0 || this.#stopping.signal.aborted) return 0
@@ -75,7 +77,7 @@ export class LeaseKeeper {
     this.#expiry = setTimeout(() => this.#expire(), leftMs)
     if (!this.#isHeld) log.info({ leaseMs }, 'holding a lease')
     this.#isHeld = true
-    fleet.liftFence()
+    fleet.liftFence(leftMs)
     this.#first.resolve()
     return leaseMs
   }
@@ -83,27 +85,27 @@ export class LeaseKeeper {
   #expire(): void {
     this.#isHeld = false
     this.#parts.log.error('the lease ran out, so every guest is frozen until it is renewed')
-    void this.#parts.fleet.fence('has lost its lease')
+    void this.#parts.fleet.fence()
   }
 
   async #confirmEpochs(): Promise<void> {
-    const { worker, identity, fleet } = this.#parts
+    const { worker, fleet } = this.#parts
     const inventory = fleet.inventory()
     for (let start = 0; start < inventory.length; start += INVENTORY_BATCH) {
       const sandboxes = inventory.slice(start, start + INVENTORY_BATCH)
-      await this.#delete((await worker.post(identity, '/internal/hosts/inventory', { sandboxes }, Disowned)).disowned)
+      await this.#delete((await worker.post('/internal/hosts/inventory', { sandboxes }, Disowned)).disowned)
     }
   }
 
   /** Returns those that are gone. While guests run, a slow delete is left to a later renewal to confirm. */
-  async #delete(ids: string[]): Promise<string[]> {
-    const gone: string[] = []
+  async #delete(stays: Stay[]): Promise<Stay[]> {
+    const gone: Stay[] = []
     const all = Promise.all(
-      ids.map((id) =>
-        this.#parts.fleet.delete(id).then(
-          () => gone.push(id),
+      stays.map((stay) =>
+        this.#parts.fleet.delete(stay.id, stay.epoch).then(
+          () => gone.push(stay),
           (error: unknown) =>
-            this.#parts.log.error({ err: error, sandbox: id }, 'a deleted sandbox could not be removed'),
+            this.#parts.log.error({ err: error, sandbox: stay.id }, 'a deleted sandbox could not be removed'),
         ),
       ),
     )

@@ -3,7 +3,7 @@ import { EVENT_BATCH, EventsTaken } from '../../protocol/host-api.ts'
 import type { Log } from '../log.ts'
 import type { Records } from '../machines/records.ts'
 import { Serial } from '../../protocol/serial.ts'
-import type { HostIdentity, WorkerClient } from './worker-client.ts'
+import type { WorkerClient } from './worker-client.ts'
 
 /** Events wait this long, so that they go together and their writes do not delay the wake that caused them. */
 const GATHER_MS = 500
@@ -13,15 +13,13 @@ const RETRY_MS = 2000
 export class Outbox {
   readonly #records: Records
   readonly #worker: WorkerClient
-  readonly #identity: HostIdentity
   readonly #log: Log
   readonly #deliveries = new Serial()
   #timer: NodeJS.Timeout | undefined
 
-  constructor(records: Records, worker: WorkerClient, identity: HostIdentity, log: Log) {
+  constructor(records: Records, worker: WorkerClient, log: Log) {
     this.#records = records
     this.#worker = worker
-    this.#identity = identity
     this.#log = log
     records.onEvent = () => this.#schedule(GATHER_MS)
     this.#schedule(0)
@@ -54,7 +52,7 @@ export class Outbox {
       if (events.length === 0) break
       // The Worker must not learn a number that a power cut could make this host use again.
       await this.#records.flush()
-      const { retry } = await this.#worker.post(this.#identity, '/internal/hosts/events', { events }, EventsTaken)
+      const { retry } = await this.#worker.post('/internal/hosts/events', { events }, EventsTaken)
       this.#records.acknowledge(events.filter(({ sandboxId }) => !retry.includes(sandboxId)))
       refused.push(...retry)
       if (events.length < EVENT_BATCH) break

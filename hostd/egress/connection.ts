@@ -180,6 +180,8 @@ export class Connection {
   }
 
   async #dial(): Promise<net.Socket> {
+    // Even a connection without a byte is an act, which a fenced host must not make.
+    await this.#context.gate(0, this.#closing.signal)
     const { outside, policy } = this.#context
     const { socket, address } = await outside.dialer.dial(this.#target, policy, this.#closing.signal)
     this.#address = address

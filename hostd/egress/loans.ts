@@ -1,14 +1,9 @@
 import type { z } from 'zod'
 import { Har } from '../../protocol/har.ts'
 import { Loan, LOAN_MS, type LoanRequest } from '../../protocol/host-network.ts'
+import type { WorkerClient } from '../control/worker-client.ts'
 import type { MachineRecord } from '../machines/records.ts'
 import { Tape } from './tape.ts'
-
-export type AskWorker = <Schema extends z.ZodType>(
-  target: string,
-  payload: object,
-  schema: Schema,
-) => Promise<z.infer<Schema>>
 
 /** Values that are loaded once for all who ask, and dropped a minute after they were asked for. */
 class Shelf<Value> {
@@ -32,13 +27,12 @@ class Shelf<Value> {
 
 /** What the Worker lends this host for its sandboxes. None of it is ever written down. */
 export class Loans {
-  readonly #worker = Promise.withResolvers<AskWorker>()
+  readonly #worker: WorkerClient
   readonly #loans = new Shelf<Loan>()
   readonly #tapes = new Shelf<Tape>()
 
-  /** Once the host has joined. */
-  connect(ask: AskWorker): void {
-    this.#worker.resolve(ask)
+  constructor(worker: WorkerClient) {
+    this.#worker = worker
   }
 
   /** The project's authority, and the secrets that the sandbox's settings name. */
@@ -63,7 +57,7 @@ export class Loans {
     this.#tapes.clear(projectId)
   }
 
-  async #ask<Schema extends z.ZodType>(what: string, request: LoanRequest, schema: Schema): Promise<z.infer<Schema>> {
-    return (await this.#worker.promise)(`/internal/hosts/${what}`, request, schema)
+  #ask<Schema extends z.ZodType>(what: string, request: LoanRequest, schema: Schema): Promise<z.infer<Schema>> {
+    return this.#worker.post(`/internal/hosts/${what}`, request, schema)
   }
 }

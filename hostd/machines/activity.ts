@@ -57,6 +57,11 @@ export class Activity {
     this.#cpu = 'unknown'
   }
 
+  /** After work of hostd's own in the guest, whose CPU time is not the sandbox's. */
+  restartCpuWindow(): void {
+    this.#window = null
+  }
+
   expectCaller(callId: string, kind: CallKind, untilMs: number): void {
     this.#expected.set(callId, { kind, untilMs })
   }

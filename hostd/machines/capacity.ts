@@ -63,10 +63,10 @@ export class Reservations {
   }
 
   /** The refusal is worded to stand in the Worker's list of what each host said. */
-  admitNew(id: string, size: Size): void {
-    const shortage = this.#shortageOfDisk(size) ?? this.#shortageAwake(size)
+  admitNew(id: string, size: Size, { wakes = true } = {}): void {
+    const shortage = this.#shortageOfDisk(size) ?? (wakes ? this.#shortageAwake(size) : null)
     if (shortage) throw new ApiError('no_capacity', shortage)
-    this.#awake.set(id, size)
+    if (wakes) this.#awake.set(id, size)
     this.restore(id, size)
   }
 
@@ -77,10 +77,14 @@ export class Reservations {
     this.#awake.set(id, size)
   }
 
+  isDiskShort(): boolean {
+    const { bavail, bsize } = fs.statfsSync(this.#folder)
+    return bavail * bsize < this.#limits.minFreeDiskMiB * 2 ** 20
+  }
+
   #shortageOfDisk(size: Size): string | null {
     const { diskMiB, minFreeDiskMiB } = this.#limits
-    const { bavail, bsize } = fs.statfsSync(this.#folder)
-    if (bavail * bsize < minFreeDiskMiB * 2 ** 20) return `its disk has less than ${minFreeDiskMiB} MiB free`
+    if (this.isDiskShort()) return `its disk has less than ${minFreeDiskMiB} MiB free`
     if (this.#disks.size >= MAX_SANDBOXES) return `it holds ${MAX_SANDBOXES} sandboxes, the most that a host can`
     return diskMiB === null ? null : shortageOf('MiB of disk', size.diskMiB, this.#reservedDiskMiB(), diskMiB)
   }

@@ -1,3 +1,7 @@
+import type { Slots } from '../../protocol/slots.ts'
+import type { Fetcher } from '../archive/fetcher.ts'
+import type { Uploader } from '../archive/uploader.ts'
+import type { WorkerClient } from '../control/worker-client.ts'
 import type { Outside } from '../egress/outside.ts'
 import type { Log } from '../log.ts'
 import type { Bases } from '../snapshots/bases.ts'
@@ -5,6 +9,7 @@ import type { BootFiles } from '../snapshots/guest-files.ts'
 import type { Parking } from '../vmm/parking.ts'
 import type { Hypervisor } from '../vmm/vmm.ts'
 import type { Reservations } from './capacity.ts'
+import type { Fence } from './fence.ts'
 import type { FrozenCache } from './frozen-cache.ts'
 import type { Records } from './records.ts'
 
@@ -20,6 +25,11 @@ export interface HostContext {
   reservations: Reservations
   frozen: FrozenCache
   outside: Outside
-  /** Why no guest may run just now, or null. */
-  fence: string | null
+  fence: Fence
+  worker: WorkerClient
+  uploader: Uploader
+  fetcher: Fetcher
+  uploadSeconds: number | null
+  /** Uploads that somebody waits for do not queue here. */
+  backgroundUploads: Slots
 }

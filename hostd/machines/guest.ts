@@ -1,7 +1,7 @@
-import { randomBytes } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
 import { ApiError } from '../../protocol/errors.ts'
+import { blobsOf, reshaped } from '../../protocol/snapshots.ts'
 import type { Violation } from '../channel/frames.ts'
 import { ask } from '../channel/guest-call.ts'
 import { NoResult } from '../channel/guest-replies.ts'
@@ -9,18 +9,18 @@ import { Link } from '../channel/link.ts'
 import type { Stream } from '../channel/stream.ts'
 import { remove } from '../durable-files.ts'
 import type { Log } from '../log.ts'
-import { linkBlobs } from '../snapshots/blobs.ts'
+import { findDamaged, linkBlobs } from '../snapshots/blobs.ts'
 import { bootGuest } from '../snapshots/boot.ts'
 import { restoreGuest } from '../snapshots/restore.ts'
-import { foldDisk, Saver } from '../snapshots/saver.ts'
+import { foldDisks, Saver } from '../snapshots/saver.ts'
 import type { SnapshotStore } from '../snapshots/store.ts'
 import type { Vmm } from '../vmm/vmm.ts'
 import type { HostContext } from './context.ts'
+import { preparationOf } from './preparation.ts'
 import type { MachineRecord } from './records.ts'
 
-/** A guest that has not synced by then is frozen anyway: what it has not written is in its saved memory. */
-const SYNC_TIMEOUT_MS = 10_000
-const PING_TIMEOUT_MS = 120_000
+const PREPARE_TIMEOUT_MS = 120_000
+const SUSPEND_MS = 250
 const VIOLATIONS = { tolerated: 5, withinMs: 60_000 }
 
 interface GuestListeners {
@@ -40,6 +40,7 @@ export class Guest {
   #vmm: Vmm | null = null
   #endReason: string | null = null
   #resume: (() => void) | null = null
+  #staysFrozen = false
   #violationTimesMs: number[] = []
   #folding: Promise<void> | null = null
 
@@ -90,28 +91,48 @@ export class Guest {
     this.#onEnded()
   }
 
-  async load(projectId: string): Promise<void> {
-    this.own(await restoreGuest(this.store, projectId, this.#host.bases, this.#host.parking))
+  /** Replaces whatever of the snapshot is missing or damaged, so that nothing of that kind is ever run. */
+  #heal({ id: sandboxId, epoch, projectId }: MachineRecord, manifest = this.store.manifest): Promise<void> {
+    const borrower = { sandboxId, epoch, projectId, signal: this.#closing.signal }
+    return this.#host.fetcher.gather(borrower, blobsOf(manifest), this.store.folder)
   }
 
-  /** Boots the disk with today's kernel and agent. */
-  async boot(): Promise<void> {
+  /** Whether the files that a frozen VM has open are as they were. */
+  async isIntact(): Promise<boolean> {
+    const { folder, manifest } = this.store
+    const found = await findDamaged(folder, blobsOf({ ...manifest, memory: null }))
+    // A save or a merge that has ended meanwhile removes the layers that it replaced.
+    return found.length === 0 || (manifest !== this.store.manifest && this.isIntact())
+  }
+
+  async load(record: MachineRecord): Promise<void> {
+    await this.store.undisturbed(() => this.#heal(record))
+    this.own(await restoreGuest(this.store, record.projectId, this.#host.bases, this.#host.parking))
+  }
+
+  /** Boots the disks with today's kernel and agent, at today's sizes. */
+  async boot(record: MachineRecord): Promise<void> {
     const { hypervisor, bootFiles } = this.#host
     const { kernel, initramfs } = bootFiles
-    await this.store.dropMemory((manifest) => {
+    await this.store.dropMemory(record.run)
+    await this.store.publish(0, async (old) => {
       linkBlobs([kernel, initramfs], bootFiles.folder, this.store.folder)
-      return { ...manifest, kernel, initramfs, hardware: hypervisor.hardware }
+      const manifest = { ...reshaped(old, record.settings), kernel, initramfs, hardware: hypervisor.hardware }
+      await this.#heal(record, manifest)
+      return this.store.formatNewDisks(manifest)
     })
     this.own(await bootGuest(this.store, hypervisor, { signal: this.#closing.signal }))
     this.#fold()
   }
 
-  /** Resolves once the agent has dealt with all that was sent before. */
-  async ping(): Promise<void> {
+  /** User code stays stopped until this has succeeded. */
+  async prepare(record: MachineRecord): Promise<void> {
     const ended = this.#requireVmm().ended.then((reason) =>
       Promise.reject(new ApiError('guest_error', `The guest ended: ${reason}.`)),
     )
-    await Promise.race([ask(this.link, { op: 'ping' }, NoResult, PING_TIMEOUT_MS), ended])
+    const preparation = preparationOf(record, this.store.manifest)
+    await Promise.race([ask(this.link, { op: 'prepare', preparation }, NoResult, PREPARE_TIMEOUT_MS), ended])
+    this.#staysFrozen = false
   }
 
   /** Resolves once no save needs the VM to stay paused. */
@@ -119,35 +140,46 @@ export class Guest {
     return this.#saver.giveWay()
   }
 
-  async thaw({ id, machineId, identified, authority }: MachineRecord): Promise<void> {
-    const identity = identified
-      ? undefined
-      : { hostname: id, machineId, authority, entropy: randomBytes(32).toString('base64') }
+  async thaw({ isPrepared, hold }: MachineRecord): Promise<void> {
+    // One on hold is woken only to write out its files.
+    this.#staysFrozen = !isPrepared || hold !== null
     await this.#requireVmm().run()
-    this.#resume = () => this.link.control({ op: 'resume', unixMs: Date.now(), identity })
+    this.#resume = () => this.link.control({ op: 'resume', unixMs: Date.now(), staysFrozen: this.#staysFrozen })
     this.#resume()
     this.link.release()
   }
 
-  /** A guest that is fenced gets no time to sync. */
-  async freeze({ sync }: { sync: boolean }): Promise<void> {
+  /** Says whether the guest wrote out its files in time. */
+  async sync(timeoutMs: number): Promise<boolean> {
+    const vmm = this.#requireVmm()
+    const synced = ask(this.link, { op: 'sync' }, NoResult, timeoutMs).then(
+      () => true,
+      (error: unknown) => {
+        if (this.#vmm === vmm) this.#log.warn({ err: error }, 'the guest did not sync')
+        return false
+      },
+    )
+    return Promise.race([synced, vmm.ended.then(() => false)])
+  }
+
+  /** Says whether the guest synced. What it has not written by `syncMs` is in its memory alone. */
+  async freeze(syncMs: number): Promise<boolean> {
     const vmm = this.#requireVmm()
     this.#resume = null
-    if (sync) {
-      this.link.control({ op: 'suspend' })
-      const synced = ask(this.link, { op: 'sync' }, NoResult, SYNC_TIMEOUT_MS).catch((error: unknown) => {
-        if (this.#vmm === vmm) this.#log.warn({ err: error }, 'the guest did not sync before standby')
-      })
-      await Promise.race([synced, vmm.ended])
-    }
+    this.link.control({ op: 'suspend' })
+    // The answer shows that user code is stopped, as it must be in any snapshot. A guest that gives none is paused anyway.
+    if (syncMs === 0) await ask(this.link, { op: 'ping' }, NoResult, SUSPEND_MS).catch(() => {})
+    const isSynced = syncMs > 0 && (await this.sync(syncMs))
     this.link.hold()
     await vmm.pause()
+    return isSynced
   }
 
   /** Resolves to false if a wake came first. */
-  async save(run: number): Promise<boolean> {
+  async save({ run, isSynced, isPrepared }: MachineRecord, onCut?: () => void): Promise<boolean> {
     this.#closing.signal.throwIfAborted()
-    const saved = await this.#saver.save(this.#requireVmm(), run, () => this.link.settled())
+    const occasion = { run, isSynced, isPrepared, onCut }
+    const saved = await this.#saver.save(this.#requireVmm(), occasion, () => this.link.settled())
     this.#closing.signal.throwIfAborted()
     if (saved) this.#fold()
     return saved
@@ -156,7 +188,7 @@ export class Guest {
   #fold(): void {
     const { signal } = this.#closing
     if (signal.aborted) return
-    this.#folding ??= foldDisk(this.store, this.#host.hypervisor, signal)
+    this.#folding ??= foldDisks(this.store, this.#host.hypervisor, signal)
       .catch((error: unknown) => {
         if (!signal.aborted) this.#log.error({ err: error }, 'disk layers could not be merged')
       })

@@ -3,12 +3,16 @@ import { advance, type Meter } from '../metering/meter.ts'
 import { Trace } from '../trace/trace.ts'
 import type { HostContext } from './context.ts'
 import type { Guest } from './guest.ts'
-import { SHOWN_AS } from './lifecycle.ts'
+import { shownAs } from './lifecycle.ts'
 import type { MachineRecord } from './records.ts'
 
 const RETRY_MS = 2000
 /** How soon the Worker is told of trace events that no change or regular report is about to announce. */
 const ANNOUNCE_MS = 200
+
+function stateKey({ phase, hold, generation }: MachineRecord): string {
+  return JSON.stringify([shownAs(phase, hold), generation])
+}
 
 /** One sandbox's record. Every change is metered, numbered, stored and queued for the Worker. */
 export class Ledger {
@@ -24,7 +28,7 @@ export class Ledger {
     this.#host = host
     this.#guest = guest
     this.#record = record
-    this.#tracedState = `${record.phase} ${record.generation}`
+    this.#tracedState = stateKey(record)
     this.trace = new Trace(host.records.traces, record.id, (isUrgent) => {
       if (isUrgent || this.#record.phase !== 'running')
         this.#announcement ??= setTimeout(() => this.note(), ANNOUNCE_MS)
@@ -43,21 +47,25 @@ export class Ledger {
   }
 
   #readMeter(): Meter {
-    const { meter, phase, size } = this.#record
+    const { meter, phase, settings } = this.#record
     const vmm = this.#guest.vmm
     const vmmCpuMs = vmm?.cpuMs() ?? 0
     // A VM that vanished while hostd was down is counted as awake only up to its last reading.
     const awake = phase === 'running' && (vmm !== null || this.#guest.endReason !== null)
-    return advance(meter, Date.now(), { awake, memoryMiB: size.memoryMiB, vmmCpuMs })
+    return advance(meter, Date.now(), { awake, memoryMiB: settings.size.memoryMiB, vmmCpuMs })
   }
 
   #statusOf(record: MachineRecord, meter: Meter, awakeBecause: string[]): MachineStatus {
-    const { seq, phase, stateReason, generation, lastWake, recovery } = record
+    const { epoch, seq, sinceMs, run, hardware, phase, hold, stateReason, generation, lastWake, recovery } = record
     const { accelerator } = this.#host.hypervisor.hardware
     return {
+      epoch,
       seq,
+      sinceMs,
+      run,
+      hardware: phase === 'cold' ? null : hardware,
       atMs: meter.atMs,
-      condition: { ...SHOWN_AS[phase], stateReason, accelerator, generation, awakeBecause, lastWake, recovery },
+      condition: { ...shownAs(phase, hold), stateReason, accelerator, generation, awakeBecause, lastWake, recovery },
       usage: meter.usage,
       traceId: this.trace.lastId,
     }
@@ -103,28 +111,29 @@ export class Ledger {
 
   #revised(change: Partial<MachineRecord>): MachineRecord {
     const vmm = this.#guest.vmm?.handle ?? null
-    return { ...this.#record, ...change, vmm, meter: this.#readMeter(), seq: this.#record.seq + 1 }
+    const { phase, seq } = this.#record
+    const turns = (phase === 'running') !== ((change.phase ?? phase) === 'running')
+    const sinceMs = turns ? Date.now() : this.#record.sinceMs
+    return { ...this.#record, ...change, vmm, sinceMs, meter: this.#readMeter(), seq: seq + 1 }
   }
 
-  #traceState({ phase, generation, stateReason, run }: MachineRecord): void {
-    const state = `${phase} ${generation}`
+  #traceState(record: MachineRecord): void {
+    const { phase, hold, generation, stateReason, run } = record
+    const state = stateKey(record)
     // A load on the way to running is a part of the wake.
     const isPassing = phase === 'frozen' && (stateReason === null || run === 0)
     if (state === this.#tracedState || isPassing) return
     this.#tracedState = state
-    this.trace.add({ type: 'state', ...SHOWN_AS[phase], reason: stateReason, generation })
+    this.trace.add({ type: 'state', ...shownAs(phase, hold), reason: stateReason, generation })
   }
 
   #store(record: MachineRecord): void {
-    this.#traceState(record)
+    if (record.phase !== 'deleted') this.#traceState(record)
     clearTimeout(this.#announcement)
     this.#announcement = undefined
     const status = this.#statusOf(record, record.meter, [])
-    this.#host.records.write(record, {
-      sandboxId: record.id,
-      epoch: record.epoch,
-      status,
-      deleted: record.phase === 'deleted',
-    })
+    const deleted = record.phase === 'deleted'
+    const trace = deleted ? this.trace.remainder() : []
+    this.#host.records.write(record, { sandboxId: record.id, status, deleted, trace })
   }
 }

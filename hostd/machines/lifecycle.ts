@@ -27,13 +27,21 @@ export const PHASE_AFTER: Record<Step, Phase> = {
   boot: 'frozen',
 }
 
-export const SHOWN_AS: Record<Phase, { state: SandboxState; tier: Tier | null }> = {
+const SHOWN_AS: Record<Phase, { state: SandboxState; tier: Tier | null }> = {
   running: { state: 'running', tier: null },
   frozen: { state: 'standby', tier: 'frozen' },
   disk: { state: 'standby', tier: 'disk' },
   cold: { state: 'standby', tier: 'disk' },
   lost: { state: 'lost', tier: null },
   deleted: { state: 'deleting', tier: null },
+}
+
+/** A sandbox on hold takes no calls until it is resumed. */
+export const Hold = z.enum(['paused', 'stopped'])
+export type Hold = z.infer<typeof Hold>
+
+export function shownAs(phase: Phase, hold: Hold | null): { state: SandboxState; tier: Tier | null } {
+  return hold && SHOWN_AS[phase].state === 'standby' ? { state: hold, tier: null } : SHOWN_AS[phase]
 }
 
 /** Where a sandbox stands when its VM has ended without being asked to. */

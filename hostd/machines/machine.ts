@@ -2,24 +2,29 @@ import { EventEmitter } from 'node:events'
 import { ApiError, hasCode, messageOf } from '../../protocol/errors.ts'
 import type { MachineSettings, MachineStatus } from '../../protocol/host-api.ts'
 import { Serial } from '../../protocol/serial.ts'
+import { Backup } from '../archive/backup.ts'
 import { ask } from '../channel/guest-call.ts'
 import { GuestWork } from '../channel/guest-replies.ts'
 import type { Link } from '../channel/link.ts'
 import { StreamReset } from '../channel/stream.ts'
+import { DriveRelay } from '../drives/relay.ts'
 import { remove } from '../durable-files.ts'
 import { Egress } from '../egress/egress.ts'
+import { faultPoint } from '../fault-point.ts'
 import type { Log } from '../log.ts'
 import { Ports } from '../ports/ports.ts'
 import type { SnapshotStore } from '../snapshots/store.ts'
 import type { Trace } from '../trace/trace.ts'
 import type { Vmm } from '../vmm/vmm.ts'
 import { Activity, type CallKind } from './activity.ts'
+import { Checkpointer } from './checkpointer.ts'
 import type { HostContext } from './context.ts'
+import { Custody, requireFree } from './custody.ts'
 import { Guest } from './guest.ts'
 import { Ledger } from './ledger.ts'
 import type { MachineRecord } from './records.ts'
 import { Traffic } from './traffic.ts'
-import { requireUnfenced, Transitions } from './transitions.ts'
+import { Transitions } from './transitions.ts'
 
 const MAX_CALLS = 256
 const MAX_QUEUED = 1024
@@ -37,6 +42,13 @@ export class Machine {
   readonly events = new EventEmitter<{ phase: [] }>().setMaxListeners(0)
   readonly egress: Egress
   readonly ports: Ports
+  readonly backup: Backup
+  readonly custody: Custody
+  readonly checkpointer: Checkpointer
+  /** How long it took to fetch, if it has not run since. */
+  fetchedInMs: number | null = null
+  /** 0 if it was here before this hostd. */
+  arrivedAtMs = 0
   readonly #host: HostContext
   readonly #log: Log
   readonly #guest: Guest
@@ -49,20 +61,39 @@ export class Machine {
   #settledAs = ''
   #isAskingGuest = false
   #wasSentToDisk = false
+  #deleting: Promise<MachineStatus> | null = null
 
   constructor(host: HostContext, record: MachineRecord, store: SnapshotStore) {
     this.#host = host
     this.#log = host.log.child({ sandbox: record.id })
     this.#guest = new Guest(host, store, this.#log, {
       onEnded: () => this.#inBackground(() => this.#change(() => this.#transitions.recoverIfEnded())),
-      onStream: (stream) => this.egress.accept(stream),
+      onStream: (stream) => drives.accept(stream) || this.egress.accept(stream),
     })
     this.#ledger = new Ledger(host, this.#guest, record)
     this.#transitions = new Transitions(host, this.#guest, this.#ledger, this.#log)
+    this.backup = new Backup(host, store, this.#ledger, this.#log)
+    const change = <Result>(work: () => Result | Promise<Result>): Promise<Result> => this.#request(work)
+    const inner = {
+      guest: this.#guest,
+      ledger: this.#ledger,
+      transitions: this.#transitions,
+      backup: this.backup,
+      change,
+    }
+    this.custody = new Custody({ ...inner, goOn: () => this.resumeIfInterrupted() })
+    const { custody, activity, events } = this
+    this.checkpointer = new Checkpointer({ ...inner, host, custody, activity, events, log: this.#log })
+    const drives = new DriveRelay(
+      host.worker,
+      this.#log,
+      () => this.record,
+      () => this.beginCall('file'),
+    )
     const traffic = new Traffic({
       activity: this.activity,
-      isSettledAwake: () => this.record.phase === 'running' && this.#queue.length === 0 && !host.fence,
-      staysAsleep: () => this.#wasSentToDisk || host.fence !== null,
+      isSettledAwake: () => this.record.phase === 'running' && this.#queue.length === 0 && !host.fence.reason,
+      staysAsleep: () => this.#wasSentToDisk || host.fence.reason !== null,
       wake: (options) => this.wake(options),
     })
     const shared = { link: this.#guest.link, traffic, record: () => this.record }
@@ -92,6 +123,7 @@ export class Machine {
     const isLeaseNew = settings.awakeUntilMs > Math.max(Date.now(), this.record.settings.awakeUntilMs)
     const isPolicyNew = settings.networkVersion !== this.record.settings.networkVersion
     this.#ledger.commit({ settings })
+    this.#host.reservations.restore(this.record.id, settings.size)
     if (isPolicyNew) this.egress.review()
     this.ports.review()
     this.#takeUpLease()
@@ -122,14 +154,14 @@ export class Machine {
     return Object.assign(undo.move(), { link: this.#guest.link })
   }
 
-  /** One that `isBrief` gives no reason to stay awake for longer than a quiet second. */
-  async wake({ isBrief = false } = {}): Promise<void> {
+  /** One that `isBrief` gives no reason to stay awake beyond a quiet second. The one that `isFirst` is its creation. */
+  async wake({ isBrief = false, isFirst = false } = {}): Promise<void> {
     const startedMs = performance.now()
     this.#wasSentToDisk = false
     if (!isBrief || (this.record.phase !== 'running' && this.#queue.length === 0)) this.activity.isBrief = isBrief
     this.activity.touch(startedMs)
-    if (this.record.phase === 'running' && this.#queue.length === 0) return requireUnfenced(this.#host)
-    await this.#request(() => this.#wake(startedMs))
+    if (this.record.phase === 'running' && this.#queue.length === 0) return this.#host.fence.requireLifted()
+    await this.#request(() => this.#wake(startedMs, isFirst))
   }
 
   /** Calls that are under way are carried through the standby, and then wake the sandbox again. */
@@ -137,11 +169,13 @@ export class Machine {
     this.#wasSentToDisk = goal === 'disk'
     try {
       return await this.#request(async () => {
+        requireFree(this.record)
         await this.#transitions.reach(goal, reason)
+        if (goal === 'disk') this.checkpointer.noteSaved()
         return this.status()
       })
     } finally {
-      if (this.activity.callCount > 0 && !this.#host.fence) {
+      if (this.activity.callCount > 0 && !this.#host.fence.reason) {
         this.wake().catch((error: unknown) => this.#guest.link.restart(new StreamReset(messageOf(error))))
       }
     }
@@ -151,21 +185,35 @@ export class Machine {
   suspend(goal: 'frozen' | 'disk', reason: string): Promise<void> {
     return this.#change(async () => {
       const { phase } = this.record
-      if (!this.#host.fence || (phase !== 'running' && phase !== 'frozen')) return
+      if (!this.#host.fence.reason || (phase !== 'running' && phase !== 'frozen')) return
       const reasons =
         phase === 'running' ? this.activity.awakeBecause(performance.now()).length : this.activity.callCount
       if (reasons > 0) this.#ledger.note({ interrupted: true })
-      await this.#transitions.reach(goal, reason)
+      await this.#transitions.reach(goal, reason, { isAbrupt: reason === 'fenced' })
     })
   }
 
   resumeIfInterrupted(): void {
-    this.#inBackground(() => this.#change(() => (this.record.interrupted ? this.#wake(performance.now()) : undefined)))
+    const isDue = ({ interrupted, hold, isLeaving }: MachineRecord): boolean => interrupted && !hold && !isLeaving
+    this.#inBackground(() => this.#change(() => (isDue(this.record) ? this.#wake(performance.now()) : undefined)))
+  }
+
+  /** For a sandbox that has just come to this host. */
+  begin(): void {
+    this.arrivedAtMs = Date.now()
+    this.#ledger.measureStorage()
+    this.#ledger.note()
+    this.activity.doubtWork(performance.now())
   }
 
   adopt(vmm: Vmm | null): Promise<void> {
     this.activity.doubtWork(performance.now())
+    this.backup.schedule()
     return this.#change(() => this.#transitions.adopt(vmm))
+  }
+
+  noteHookRun(): void {
+    this.#ledger.note({ awaitsHook: false })
   }
 
   async evict(): Promise<void> {
@@ -182,15 +230,25 @@ export class Machine {
   }
 
   delete(): Promise<MachineStatus> {
+    // After a failure the next try starts afresh.
+    return (this.#deleting ??= this.#delete().catch((error: unknown) => {
+      this.#deleting = null
+      throw error
+    }))
+  }
+
+  #delete(): Promise<MachineStatus> {
     const gone = new ApiError('not_found', 'The sandbox was deleted during the call.')
     this.#guest.abandon(gone)
+    const uploads = this.backup.close(gone)
     return this.#change(async () => {
       this.#ledger.note({ phase: 'deleted' })
+      await faultPoint('delete.recorded')
       const status = this.status()
       this.#ledger.trace.close()
       this.#closeConnections()
       this.#guest.link.restart(gone)
-      await Promise.all([this.#guest.release(), this.#guest.close()])
+      await Promise.all([this.#guest.release(), this.#guest.close(), uploads])
       await remove(this.store.folder)
       return status
     })
@@ -199,7 +257,7 @@ export class Machine {
   async close(): Promise<void> {
     await this.#queue.drained()
     this.#closeConnections()
-    await this.#guest.close()
+    await Promise.all([this.#guest.close(), this.backup.close()])
     this.#ledger.close()
   }
 
@@ -209,7 +267,7 @@ export class Machine {
   }
 
   /** A change that a caller asked for, of which only so many may wait. */
-  async #request<Result>(change: () => Promise<Result>): Promise<Result> {
+  async #request<Result>(change: () => Result | Promise<Result>): Promise<Result> {
     if (this.#queue.length < MAX_QUEUED) return this.#change(change)
     throw new ApiError('sandbox_busy', `${MAX_QUEUED} changes of state are waiting for this sandbox.`)
   }
@@ -227,20 +285,22 @@ export class Machine {
   /** For work that nobody waits for, whose failure must cost this sandbox alone. */
   #inBackground(work: () => unknown): void {
     Promise.try(work).catch((error: unknown) => {
-      if (!hasCode(error, 'not_found')) this.#log.error({ err: error }, 'background work failed')
+      if (!hasCode(error, 'not_found', 'moving', 'wrong_state'))
+        this.#log.error({ err: error }, 'background work failed')
     })
   }
 
-  async #wake(startedMs: number): Promise<void> {
+  async #wake(startedMs: number, isFirst = false): Promise<void> {
+    requireFree(this.record)
     const steps = await this.#transitions.reach('running', null)
-    if (steps.length === 0) return requireUnfenced(this.#host)
-    const from = steps.includes('boot') ? 'boot' : steps.includes('load') ? 'disk' : 'frozen'
-    const ms = Math.round((performance.now() - startedMs) * 100) / 100
-    // The first start from a base is the sandbox's creation, not a wake.
-    const lastWake = this.record.run > 1 ? ({ from, ms, at: new Date().toISOString() } as const) : null
-    if (!this.record.identified) await this.#guest.ping()
-    this.#ledger.note({ identified: true, lastWake })
-    if (lastWake) this.#log.info({ from, ms }, 'woke')
+    if (steps.length === 0) return this.#host.fence.requireLifted()
+    const loaded = this.fetchedInMs === null ? 'disk' : 'archive'
+    const from = steps.includes('boot') ? 'boot' : steps.includes('load') ? loaded : 'frozen'
+    const ms = Math.round((performance.now() - startedMs + (this.fetchedInMs ?? 0)) * 100) / 100
+    this.fetchedInMs = null
+    await this.#transitions.prepare()
+    this.#ledger.note({ lastWake: isFirst ? null : { from, ms, at: new Date().toISOString() } })
+    if (!isFirst) this.#log.info({ from, ms }, 'woke')
   }
 
   /** Brings the reservation, the timer and the frozen cache in line with the phase. */
@@ -248,7 +308,7 @@ export class Machine {
     const { id, phase, run, vmm } = this.record
     const { reservations, frozen } = this.#host
     if (phase !== 'running') reservations.releaseAwake(id)
-    const state = `${phase} ${run} ${vmm?.pid}`
+    const state = `${phase} ${phase === 'running' ? '' : run} ${vmm?.pid}`
     if (this.#settledAs === state) return
     this.#settledAs = state
     this.events.emit('phase')
@@ -256,6 +316,7 @@ export class Machine {
     frozen.remove(this)
     if (phase === 'running') {
       this.activity.touch(performance.now())
+      this.checkpointer.noteRunning()
       this.#timer = setInterval(() => this.#inBackground(() => this.#tick()), TICK_MS)
       // Begun at once and not waited for: after a power cut, this is what shows the snapshot to be stale.
       this.#inBackground(() => this.#host.records.flush())
@@ -263,6 +324,9 @@ export class Machine {
     } else if (phase === 'frozen') {
       this.#saveAfter(SAVE_DELAY_MS)
       frozen.add(this, this.#guest.vmm?.privateBytes() ?? 0)
+    } else if (phase === 'cold' && this.backup.intervalMs !== null) {
+      // What a VM wrote before it ended is in no snapshot yet.
+      this.#inBackground(() => this.checkpointer.capture())
     }
   }
 
@@ -270,7 +334,8 @@ export class Machine {
     const state = this.#settledAs
     const save = async (): Promise<void> => {
       try {
-        await this.#saveBehind()
+        // One that a full disk kept from going on can do so now.
+        if ((await this.#saveBehind()) && !this.#host.fence.reason) this.resumeIfInterrupted()
       } catch (error) {
         if (this.#settledAs === state) this.#saveAfter(SAVE_RETRY_MS)
         throw error
@@ -284,9 +349,11 @@ export class Machine {
     // A transition that is under way may be about to continue or end the VM.
     await this.#queue.drained()
     if (this.record.phase !== 'frozen' || this.#queue.length > 0) return false
-    const saved = await this.#guest.save(this.record.run)
-    if (saved) this.#report()
-    return saved
+    const saved = await this.#guest.save(this.record)
+    if (!saved) return false
+    this.#report()
+    this.checkpointer.noteSaved()
+    return true
   }
 
   #report(): void {
@@ -308,7 +375,11 @@ export class Machine {
     if (this.#queue.length > 0) return
     if (!this.#isAskingGuest && this.activity.shouldAskGuest(performance.now())) void this.#askGuestForWork()
     this.activity.observe(performance.now(), () => this.#guest.vmm?.demandMs() ?? 0)
-    if (this.activity.isIdle(performance.now(), this.record.settings.idleSeconds)) await this.standby('frozen', 'idle')
-    else if (Date.now() - this.record.meter.atMs >= REPORT_EVERY_MS) this.#report()
+    const { settings, sinceMs, meter } = this.record
+    if (Date.now() - sinceMs >= (settings.maxRunSeconds ?? Infinity) * 1000)
+      await this.custody.hold({ hold: 'paused', reason: 'maxRunSeconds', upload: null }).then(() => this.backup.hurry())
+    else if (this.activity.isIdle(performance.now(), settings.idleSeconds)) await this.standby('frozen', 'idle')
+    else if (Date.now() - meter.atMs >= REPORT_EVERY_MS) this.#report()
+    else await this.checkpointer.captureIfDue()
   }
 }

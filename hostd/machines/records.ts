@@ -1,28 +1,33 @@
 import fs from 'node:fs'
 import { DatabaseSync, type StatementSync } from 'node:sqlite'
 import { z } from 'zod'
-import { CreateMachine, MachineEvent } from '../../protocol/host-api.ts'
+import { CreateMachine, MachineEvent, MachineStatus } from '../../protocol/host-api.ts'
 import { Condition } from '../../protocol/sandboxes.ts'
 import { Meter } from '../metering/meter.ts'
 import { TRACE_SCHEMA, TraceTable } from '../trace/trace-table.ts'
 import { VmmHandle } from '../vmm/vmm.ts'
-import { Phase } from './lifecycle.ts'
+import { Hold, Phase } from './lifecycle.ts'
 
 const FORMAT = 1
 /** Each event has the whole status, so when the Worker is away for long the oldest can go. */
 const MAX_EVENTS_PER_SANDBOX = 100
 
-export const MachineRecord = CreateMachine.extend({
+export const MachineRecord = CreateMachine.omit({ manifest: true, status: true }).extend({
   id: z.string(),
-  epoch: z.int(),
-  seq: z.int(),
+  ...MachineStatus.pick({ epoch: true, seq: true, sinceMs: true, hardware: true }).shape,
   phase: Phase,
+  hold: Hold.nullable(),
+  /** The Worker may be giving it to another host, so it must not run here. */
+  isLeaving: z.boolean(),
   ...Condition.pick({ stateReason: true, generation: true, lastWake: true, recovery: true }).shape,
   /** Counts the stretches awake. It is raised before the guest runs, so a stale snapshot is known as such. */
   run: z.int(),
-  machineId: z.string(),
-  /** Whether the guest has confirmed taking its hostname, machine id and fresh entropy. */
-  identified: z.boolean(),
+  /** Whether the guest has confirmed taking its identity, fresh entropy and mounts. */
+  isPrepared: z.boolean(),
+  /** Whether the guest wrote out its files when it last stopped. */
+  isSynced: z.boolean(),
+  /** The `capturedAt` of the snapshot that R2 has. */
+  durableAt: z.string().nullable(),
   /** The host stopped it in the middle of work, and wakes it as soon as it may. */
   interrupted: z.boolean(),
   vmm: VmmHandle.nullable(),
@@ -51,7 +56,8 @@ export class Records {
     if (format > FORMAT) throw new Error(`${file} has format ${format}, which needs a newer hostd`)
     this.#database.exec(`
       CREATE TABLE IF NOT EXISTS machines (id TEXT PRIMARY KEY, json TEXT NOT NULL);
-      CREATE TABLE IF NOT EXISTS outbox (sandbox TEXT NOT NULL, seq INTEGER NOT NULL, json TEXT NOT NULL, UNIQUE (sandbox, seq));
+      CREATE TABLE IF NOT EXISTS outbox (
+        sandbox TEXT NOT NULL, epoch INTEGER NOT NULL, seq INTEGER NOT NULL, json TEXT NOT NULL, UNIQUE (sandbox, epoch, seq));
       ${TRACE_SCHEMA}
       PRAGMA user_version = ${FORMAT};`)
   }
@@ -79,19 +85,25 @@ export class Records {
 
   /** Survives the death of hostd at once, and a power cut once `flush` has run. */
   write(record: MachineRecord, event: MachineEvent): void {
-    const { id, seq } = record
+    const { id, epoch, seq } = record
     this.#transaction(() => {
-      if (event.deleted) this.#statement('DELETE FROM machines WHERE id = ?').run(id)
+      if (event.deleted) this.#forget(id, epoch)
       else this.#statement('INSERT OR REPLACE INTO machines VALUES (?, ?)').run(id, JSON.stringify(record))
-      if (event.deleted) this.traces.dropUpTo(id, Number.MAX_SAFE_INTEGER)
-      this.#dropEvents(id, event.deleted ? seq : seq - MAX_EVENTS_PER_SANDBOX)
-      this.#statement('INSERT OR REPLACE INTO outbox VALUES (?, ?, ?)').run(id, seq, JSON.stringify(event))
+      this.#dropEvents(id, epoch, event.deleted ? seq : seq - MAX_EVENTS_PER_SANDBOX)
+      this.#statement('INSERT OR REPLACE INTO outbox VALUES (?, ?, ?, ?)').run(id, epoch, seq, JSON.stringify(event))
     })
     this.onEvent()
   }
 
-  #dropEvents(sandboxId: string, upToSeq: number): void {
-    this.#statement('DELETE FROM outbox WHERE sandbox = ? AND seq <= ?').run(sandboxId, upToSeq)
+  /** A write that a full disk has delayed may come after the sandbox has returned. */
+  #forget(id: string, epoch: number): void {
+    if (this.#statement("SELECT 1 FROM machines WHERE id = ? AND json ->> '$.epoch' > ?").get(id, epoch)) return
+    this.#statement('DELETE FROM machines WHERE id = ?').run(id)
+    this.traces.dropUpTo(id, Number.MAX_SAFE_INTEGER)
+  }
+
+  #dropEvents(sandboxId: string, epoch: number, upToSeq: number): void {
+    this.#statement('DELETE FROM outbox WHERE sandbox = ? AND epoch = ? AND seq <= ?').run(sandboxId, epoch, upToSeq)
   }
 
   /** The oldest events, leaving out those of some sandboxes. */
@@ -103,7 +115,7 @@ export class Records {
 
   acknowledge(events: MachineEvent[]): void {
     this.#transaction(() => {
-      for (const { sandboxId, status } of events) this.#dropEvents(sandboxId, status.seq)
+      for (const { sandboxId, status } of events) this.#dropEvents(sandboxId, status.epoch, status.seq)
     })
   }
 

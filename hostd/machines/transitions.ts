@@ -1,4 +1,5 @@
-import { ApiError, messageOf } from '../../protocol/errors.ts'
+import { ApiError, hasCode, lost, messageOf } from '../../protocol/errors.ts'
+import { canRestore } from '../../protocol/snapshots.ts'
 import { StreamReset } from '../channel/stream.ts'
 import type { Log } from '../log.ts'
 import type { Vmm } from '../vmm/vmm.ts'
@@ -10,9 +11,8 @@ import { type Goal, NEXT_STEP, type Phase, PHASE_AFTER, phaseAfterEnd, type Step
 /** No goal is more than two steps away, so this many means that the VM keeps ending. */
 const MAX_STEPS = 8
 
-export function requireUnfenced({ fence }: HostContext): void {
-  if (fence) throw new ApiError('unavailable', `The sandbox's host ${fence}. Try again.`)
-}
+/** What a guest has not written by then is in its saved memory, unless it is being stopped. */
+const SYNC_MS = { standby: 10_000, stop: 120_000 }
 
 /** Carries out the lifecycle's steps and records each. Its caller runs one method at a time. */
 export class Transitions {
@@ -28,56 +28,106 @@ export class Transitions {
     this.#log = log
   }
 
-  /** Returns the steps that it took. */
-  async reach(goal: Goal, reason: string | null): Promise<Step[]> {
+  /** Returns the steps that it took. A guest that must stop at once, or is about to be replaced, gets no time to sync. */
+  async reach(goal: Goal, reason: string | null, { isAbrupt = false } = {}): Promise<Step[]> {
     const steps: Step[] = []
     for (;;) {
       await this.recoverIfEnded()
-      const step = NEXT_STEP[this.#ledger.record.phase][goal]
+      let step = NEXT_STEP[this.#ledger.record.phase][goal]
       if (step === 'arrived') return steps
-      if (step === 'refused') throw this.#refusal()
+      if (step === 'refused') throw this.refusal()
+      // Loading it again puts a good layer in the place of the damaged one that it has open.
+      if (step === 'thaw' && steps.length === 0 && !(await this.#guest.isIntact())) step = 'unload'
       if (step === 'load' && this.#droppedIncompatibleMemory()) continue
       if (steps.push(step) > MAX_STEPS) throw new ApiError('guest_error', "The sandbox's VM ends as soon as it starts.")
-      await (step === 'freeze' || step === 'unload' ? this.#stepDown(step, reason) : this.#stepUp(step, reason))
+      await (step === 'freeze' || step === 'unload'
+        ? this.#stepDown(step, reason, isAbrupt)
+        : this.#stepUp(step, reason))
     }
   }
 
-  #refusal(): ApiError {
+  refusal(): ApiError {
     const { phase, recovery } = this.#ledger.record
     if (phase === 'deleted') return new ApiError('not_found', 'The sandbox was deleted.')
-    return new ApiError('wrong_state', `The sandbox is lost: ${recovery?.reason}. Delete it and create another.`)
+    return lost(recovery?.reason)
   }
 
   async #stepUp(step: 'load' | 'boot' | 'thaw', stateReason: string | null): Promise<void> {
-    const { id, projectId, size, run } = this.#ledger.record
+    const { id, settings, run } = this.#ledger.record
     const change = { phase: PHASE_AFTER[step], stateReason }
-    requireUnfenced(this.#host)
-    this.#host.reservations.admitWake(id, size)
+    this.#host.fence.requireLifted()
+    this.#host.reservations.admitWake(id, settings.size)
     if (step === 'thaw') {
       await this.#guest.interruptSave()
-      this.#ledger.commit({ ...change, run: run + 1, interrupted: false })
+      this.#ledger.commit({ ...change, run: run + 1, interrupted: false, isSynced: false })
       await this.#orCondemn(this.#guest.thaw(this.#ledger.record))
     } else {
-      await (step === 'load' ? this.#guest.load(projectId) : this.#guest.boot())
-      this.#ledger.note(change)
+      await (step === 'load' ? this.#guest.load(this.#ledger.record) : this.#guest.boot(this.#ledger.record))
+      this.#ledger.note({ ...change, hardware: this.#guest.store.manifest.hardware })
     }
   }
 
-  async #stepDown(step: 'freeze' | 'unload', stateReason: string | null): Promise<void> {
+  async #stepDown(step: 'freeze' | 'unload', stateReason: string | null, isAbrupt = false): Promise<void> {
+    let { isSynced } = this.#ledger.record
     if (step === 'freeze') {
-      await this.#orCondemn(this.#guest.freeze({ sync: stateReason !== 'fenced' }))
+      isSynced = await this.#freeze(isAbrupt)
     } else {
-      await this.#guest.save(this.#ledger.record.run)
+      await this.#guest.save(this.#ledger.record)
       await this.#guest.release()
       this.#ledger.measureStorage()
     }
-    this.#ledger.note({ phase: PHASE_AFTER[step], stateReason })
+    this.#ledger.note({ phase: PHASE_AFTER[step], stateReason, isSynced })
     this.#log.info({ tier: PHASE_AFTER[step], reason: stateReason }, 'in standby')
   }
 
+  async #freeze(isAbrupt: boolean): Promise<boolean> {
+    const syncMs = isAbrupt ? 0 : SYNC_MS[this.#ledger.record.hold === 'stopped' ? 'stop' : 'standby']
+    return (await this.#orCondemn(this.#guest.freeze(syncMs))) === true
+  }
+
   /** A VM that failed to stop or continue is in no known state, so it is treated as ended. */
-  async #orCondemn(effect: Promise<void>): Promise<void> {
-    await effect.catch((error: unknown) => this.#guest.condemn(messageOf(error)))
+  #orCondemn<Result>(effect: Promise<Result>): Promise<Result | void> {
+    return effect.catch((error: unknown) => this.#guest.condemn(messageOf(error)))
+  }
+
+  /** For a guest that runs. If it fails, the guest is stopped again, and the next wake tries afresh. */
+  async prepare(): Promise<void> {
+    if (this.#ledger.record.isPrepared) return
+    try {
+      await this.#guest.prepare(this.#ledger.record)
+    } catch (error) {
+      if (this.#guest.endReason === null && !hasCode(error, 'not_found')) await this.#stepDown('freeze', 'failed')
+      throw error
+    }
+    this.#ledger.note({ isPrepared: true })
+  }
+
+  /** Saves a running VM, and continues it as soon as it can. The rest of the save is still under way. */
+  async saveInPassing(): Promise<{ saving: Promise<unknown> }> {
+    const isSynced = await this.#freeze(false)
+    if (this.#guest.endReason !== null) {
+      await this.recoverIfEnded()
+      throw new ApiError('guest_error', "The sandbox's VM ended before it could be saved.")
+    }
+    const cut = Promise.withResolvers<void>()
+    const saving = this.#guest.save({ ...this.#ledger.record, isSynced }, cut.resolve)
+    // The caller gets its failure, once the VM runs again.
+    await Promise.race([cut.promise, saving.catch(() => {})])
+    try {
+      if (this.#guest.endReason === null) await this.#stepUp('thaw', null)
+    } catch (error) {
+      this.#ledger.note({ phase: 'frozen', stateReason: 'fenced', isSynced, interrupted: true })
+      throw error
+    }
+    return { saving }
+  }
+
+  /** Ends the VM, if there is one, and keeps the disks alone. */
+  async discardMemory(): Promise<void> {
+    await this.#guest.release()
+    this.#ledger.note({ phase: 'cold', isPrepared: false, isSynced: true, interrupted: false, awaitsHook: false })
+    await this.#guest.store.dropMemory(this.#ledger.record.run)
+    this.#ledger.measureStorage()
   }
 
   /** At hostd's start, with the VM that outlived the last hostd, if there is one. It is already paused. */
@@ -121,16 +171,24 @@ export class Transitions {
     const reason = `its processes and memory were lost because ${cause}`
     const recovery = { at: new Date().toISOString(), rolledBackTo: null, reason }
     const generation = this.#ledger.record.generation + 1
-    this.#ledger.note({ phase, stateReason, generation, recovery, identified: false, interrupted: false })
+    this.#ledger.note({
+      phase,
+      stateReason,
+      generation,
+      recovery,
+      isPrepared: false,
+      isSynced: true,
+      interrupted: false,
+    })
     this.#guest.link.restart(new StreamReset(reason))
   }
 
   #droppedIncompatibleMemory(): boolean {
     const { hardware } = this.#guest.store.manifest
-    if (this.#host.hypervisor.canRestore(hardware)) return false
+    if (canRestore(this.#host.hypervisor.repertoire, hardware)) return false
     const cause = `they were saved with an accelerator (${hardware.accelerator}), QEMU build or device set that this host does not run`
     if (this.#ledger.record.settings.onIncompatible === 'fail') {
-      const advice = 'Start the host as it was, or set onIncompatible to "boot" to keep the files alone.'
+      const advice = 'Start the host as it was, or resume with boot to keep the files alone.'
       throw new ApiError('incompatible_snapshot', `The sandbox's processes cannot be restored: ${cause}. ${advice}`)
     }
     this.#loseMemory('cold', 'incompatible', cause)

@@ -5,8 +5,8 @@ import { NO_USAGE, Usage } from '../../protocol/usage.ts'
 export const Meter = z.object({ usage: Usage, atMs: z.number(), vmmCpuMs: z.number() })
 export type Meter = z.infer<typeof Meter>
 
-export function newMeter(nowMs: number): Meter {
-  return { usage: NO_USAGE, atMs: nowMs, vmmCpuMs: 0 }
+export function newMeter(nowMs: number, usage = NO_USAGE): Meter {
+  return { usage, atMs: nowMs, vmmCpuMs: 0 }
 }
 
 export type Stretch = { awake: true; memoryMiB: number; vmmCpuMs: number } | { awake: false; vmmCpuMs: number }

@@ -1,18 +1,19 @@
 import { createHash } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
+import { randomText } from '../../protocol/ids.ts'
 import type { Size } from '../../protocol/sandboxes.ts'
+import { type Blob, blobsOf, type Manifest } from '../../protocol/snapshots.ts'
 import { ask } from '../channel/guest-call.ts'
 import { GuestExecResult, NoResult } from '../channel/guest-replies.ts'
 import type { Link } from '../channel/link.ts'
-import { allocatedBytes, flush, remove, scratch, scratchPath } from '../durable-files.ts'
+import { allocatedBytes, remove, scratch, scratchPath } from '../durable-files.ts'
 import type { Log } from '../log.ts'
 import type { Hypervisor } from '../vmm/vmm.ts'
-import { formatDisk } from './blank-disks.ts'
-import { type Blob, sealFile } from './blobs.ts'
+import { blobPath, findDamaged, fingerprintOf, isIntact, linkBlobs } from './blobs.ts'
 import { BOOT_TIMEOUT_MS, bootGuest } from './boot.ts'
 import type { BootFiles } from './guest-files.ts'
-import { type Manifest, MANIFEST_FILE, readManifest } from './manifest.ts'
+import { readManifest } from './manifest.ts'
 import { unpack } from './memory-layers.ts'
 import { Saver } from './saver.ts'
 import { SnapshotStore } from './store.ts'
@@ -38,10 +39,12 @@ export async function createBlankStore(
   hypervisor: Hypervisor,
 ): Promise<SnapshotStore> {
   const { kernel, initramfs, image } = files
-  const blank = { disk: [], sharedDiskLayers: 0, memory: null, run: 0, lastTop: 0 }
+  const blank = { disk: [], sharedDiskLayers: 0, volumes: [], memory: null, run: 0, lastTop: 0 }
   const manifest: Manifest = {
     format: 1,
-    capturedAt: '',
+    capturedAt: new Date().toISOString(),
+    isSynced: true,
+    killsExecs: false,
     hardware: hypervisor.hardware,
     size,
     kernel,
@@ -50,9 +53,7 @@ export async function createBlankStore(
     ...blank,
   }
   const store = await SnapshotStore.create(folder, manifest, files.folder)
-  await using disk = scratch(folder)
-  await formatDisk(disk.path, size.diskMiB, folder)
-  await store.publish(0, async () => ({ ...manifest, disk: [await sealFile(disk.path, folder)] }))
+  await store.publish(0, () => store.formatNewDisks(manifest))
   return store
 }
 
@@ -67,6 +68,8 @@ export class Bases {
   readonly #budgetBytes: number
   readonly #log: Log
   readonly #building = new Map<string, Promise<void>>()
+  readonly #usedAtMs = new Map<string, number>()
+  readonly #unpacked = new Map<string, { name: string; fingerprint?: string | null }>()
 
   constructor(folder: string, files: BootFiles, hypervisor: Hypervisor, budgetBytes: number, log: Log) {
     this.#folder = folder
@@ -90,24 +93,51 @@ export class Bases {
       WARM_UP,
     ]
     const name = `base-${createHash('sha256').update(JSON.stringify(recipe)).digest('hex').slice(0, 32)}`
-    const base = await this.#entry(name, (draft) => this.#build(size, draft))
+    const entry = (): Promise<string> => this.#entry(name, (draft) => this.#build(size, draft))
+    const found = await entry()
+    const ownBlobs = blobsOf(readManifest(found)).filter(
+      ({ sha256 }) => !fs.existsSync(path.join(this.#files.folder, sha256)),
+    )
+    if ((await findDamaged(found, ownBlobs)).length > 0) await remove(this.#doom(found))
+    const base = await entry()
     return SnapshotStore.create(folder, readManifest(base), base)
   }
 
-  /** A VMM can write to the file that it maps, so each project gets a copy of its own. */
-  memoryFile(projectId: string, store: SnapshotStore, base: Blob): Promise<string> {
-    return this.#entry(`memory-${projectId}-${base.sha256.slice(0, 32)}`, async (draft) => {
+  /**
+   * A VMM can write to the file that it maps, so each project gets a copy of its own. It has no hash, so it is used only
+   * while it is as this process left it. The next has another name, by which VMMs that were parked with it are passed over.
+   */
+  async memoryFile(projectId: string, store: SnapshotStore, base: Blob): Promise<string> {
+    const key = `memory-${projectId}-${base.sha256.slice(0, 32)}`
+    let known = this.#unpacked.get(key)
+    if (!known || (known.fingerprint && known.fingerprint !== fingerprintOf(path.join(this.#folder, known.name))))
+      this.#unpacked.set(key, (known = { name: `${key}-${randomText(8)}` }))
+    const file = await this.#entry(known.name, async (draft) => {
+      const earlier = fs.globSync(`${key}-*`, { cwd: this.#folder })
+      await Promise.all(earlier.map((name) => remove(this.#doom(path.join(this.#folder, name)))))
       await unpack(store.pathOf(base), draft, store.manifest.size.memoryMiB * 2 ** 20)
       // Open to the uids of that project's VMMs, which reach it only through their jails.
       fs.chmodSync(draft, 0o666)
-      await flush(draft)
     })
+    known.fingerprint ??= fingerprintOf(file)
+    return file
   }
 
-  /** The path of a blob that stays there for as long as it is the current image, unlike a sandbox's link. */
-  sharedImage(store: SnapshotStore): string {
+  /** The folders in which an image may be, whichever sandbox brought it. */
+  foldersOf(image: Blob): string[] {
+    return [this.#files.folder, path.join(this.#folder, `image-${image.sha256}`)]
+  }
+
+  /** A path of the store's image that outlasts the sandbox, so that a VMM parked with it can serve another. */
+  async sharedImage(store: SnapshotStore): Promise<string> {
     const { image } = store.manifest
-    return image.sha256 === this.#files.image.sha256 ? path.join(this.#files.folder, image.sha256) : store.pathOf(image)
+    const keep = async (draft: string): Promise<void> => {
+      fs.mkdirSync(draft)
+      linkBlobs([image], store.folder, draft)
+    }
+    const isOwn = image.sha256 === this.#files.image.sha256
+    const folder = isOwn ? this.#files.folder : await this.#entry(`image-${image.sha256}`, keep)
+    return blobPath((await isIntact(folder, image)) ? folder : store.folder, image)
   }
 
   async #entry(name: string, build: (draft: string) => Promise<void>): Promise<string> {
@@ -117,8 +147,7 @@ export class Bases {
       this.#building.set(name, building)
       await building
     }
-    const now = new Date()
-    fs.utimesSync(entry, now, now)
+    this.#usedAtMs.set(entry, Date.now())
     return entry
   }
 
@@ -134,11 +163,11 @@ export class Bases {
     const store = await createBlankStore(folder, size, this.#files, this.#hypervisor)
     const vmm = await bootGuest(store, this.#hypervisor, { prepare: warmUp })
     try {
-      await new Saver(store).save(vmm, 0, async () => {})
+      await new Saver(store).save(vmm, { run: 0, isSynced: true, isPrepared: false }, async () => {})
     } finally {
       await vmm.kill()
     }
-    await store.publish(store.highestTop, async ({ memory, ...manifest }) => ({
+    await store.publish(store.highestTop, ({ memory, ...manifest }) => ({
       ...manifest,
       sharedDiskLayers: manifest.disk.length,
       memory: memory && { ...memory, base: memory.layers[0] ?? null, layers: [] },
@@ -147,7 +176,8 @@ export class Bases {
   }
 
   #bytesOf(entry: string): number {
-    if (!fs.existsSync(path.join(entry, MANIFEST_FILE))) return allocatedBytes(entry)
+    const [kind, hash = ''] = path.basename(entry).split('-')
+    if (kind !== 'base') return allocatedBytes(kind === 'image' ? path.join(entry, hash) : entry)
     const { disk, memory } = readManifest(entry)
     return disk.reduce((sum, { bytes }) => sum + bytes, memory?.base?.bytes ?? 0)
   }
@@ -155,21 +185,28 @@ export class Bases {
   async #evict(): Promise<void> {
     const entries = fs
       .readdirSync(this.#folder)
-      .filter((name) => /^(base|memory)-/.test(name))
+      .filter((name) => /^(base|memory|image)-/.test(name))
       .map((name) => path.join(this.#folder, name))
-      .map((entry) => ({ entry, bytes: this.#bytesOf(entry), usedAtMs: fs.statSync(entry).mtimeMs }))
+      .map((entry) => ({
+        entry,
+        bytes: this.#bytesOf(entry),
+        usedAtMs: this.#usedAtMs.get(entry) ?? fs.statSync(entry).mtimeMs,
+      }))
       .toSorted((a, b) => b.usedAtMs - a.usedAtMs)
     let totalBytes = 0
     const evicted = entries
       .filter(
         ({ bytes, usedAtMs }) => (totalBytes += bytes) > this.#budgetBytes && Date.now() - usedAtMs > EVICTION_GRACE_MS,
       )
-      .map(({ entry }) => {
-        // Renamed first, so that nobody finds half of an entry.
-        const doomed = scratchPath(this.#folder)
-        fs.renameSync(entry, doomed)
-        return doomed
-      })
+      .map(({ entry }) => this.#doom(entry))
     await Promise.all(evicted.map(remove))
+  }
+
+  /** Renames an entry before it is removed, so that nobody finds half of it. */
+  #doom(entry: string): string {
+    this.#usedAtMs.delete(entry)
+    const doomed = scratchPath(this.#folder)
+    if (fs.existsSync(entry)) fs.renameSync(entry, doomed)
+    return doomed
   }
 }

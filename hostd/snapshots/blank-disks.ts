@@ -27,7 +27,8 @@ export async function formatDisk(output: string, diskMiB: number, scratchFolder:
   fs.writeFileSync(raw.path, '')
   fs.truncateSync(raw.path, diskMiB * 2 ** 20)
   // Tables are initialised here, where zeros stay holes, and not by each guest into its own layers.
-  const options = ['-q', '-b', '4096', '-m', '0', '-J', 'size=32', '-E', 'lazy_itable_init=0,lazy_journal_init=1']
+  const journal = `size=${diskMiB < 1024 ? 8 : 32}`
+  const options = ['-q', '-b', '4096', '-m', '0', '-J', journal, '-E', 'lazy_itable_init=0,lazy_journal_init=1']
   await outputOf('mkfs.ext4', [...options, raw.path])
   await outputOf('qemu-img', ['convert', '-f', 'raw', '-O', 'qcow2', raw.path, output])
 }

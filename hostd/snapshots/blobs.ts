@@ -3,16 +3,55 @@
 import { createHash } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
-import { z } from 'zod'
-import { flush, linkIfAbsent, scratch } from '../durable-files.ts'
+import type { Blob } from '../../protocol/snapshots.ts'
+import { flush, hasErrno, linkIfAbsent, scratch } from '../durable-files.ts'
 
-export const BLOB_NAME = /^[0-9a-f]{64}$/
+const MAX_REMEMBERED = 200_000
 
-export const Blob = z.object({ sha256: z.string().regex(BLOB_NAME), bytes: z.number() })
-export type Blob = z.infer<typeof Blob>
+/** The hashes of the files that this process has read. Any write to a file gives it another fingerprint. */
+const hashes = new Map<string, Promise<string>>()
+
+export function fingerprintOf(file: string): string | null {
+  const status = fs.statSync(file, { throwIfNoEntry: false, bigint: true })
+  return status ? `${status.ino} ${status.size} ${status.mtimeNs}` : null
+}
+
+function remember(fingerprint: string, hash: Promise<string>): Promise<string> {
+  if (hashes.size >= MAX_REMEMBERED) hashes.delete(hashes.keys().next().value ?? '')
+  hashes.set(fingerprint, hash)
+  // Whoever waits gets the error; the next caller reads afresh.
+  hash.catch(() => hashes.delete(fingerprint))
+  return hash
+}
+
+async function hashOf(file: string): Promise<string> {
+  const hash = createHash('sha256')
+  for await (const chunk of fs.createReadStream(file, { highWaterMark: 1 << 20 })) hash.update(chunk)
+  return hash.digest('hex')
+}
 
 export function blobPath(folder: string, blob: Blob): string {
   return path.join(folder, blob.sha256)
+}
+
+export function isIntact(folder: string, blob: Blob): Promise<boolean> {
+  return isIntactAs(blobPath(folder, blob), blob)
+}
+
+export async function isIntactAs(file: string, blob: Blob): Promise<boolean> {
+  const fingerprint = fingerprintOf(file)
+  if (fingerprint === null) return false
+  try {
+    return (await (hashes.get(fingerprint) ?? remember(fingerprint, hashOf(file)))) === blob.sha256
+  } catch (error) {
+    if (hasErrno(error, 'EIO', 'ENOENT')) return false
+    throw error
+  }
+}
+
+export async function findDamaged(folder: string, blobs: Blob[]): Promise<Blob[]> {
+  const verdicts = await Promise.all(blobs.map((blob) => isIntact(folder, blob)))
+  return blobs.filter((_, index) => !verdicts[index])
 }
 
 export function linkBlobs(blobs: Blob[], from: string, to: string): void {
@@ -24,10 +63,10 @@ export async function sealFile(file: string, folder: string): Promise<Blob> {
   const { uid, gid } = fs.statSync(folder)
   fs.chownSync(file, uid, gid)
   fs.chmodSync(file, 0o444)
-  const hash = createHash('sha256')
-  for await (const chunk of fs.createReadStream(file, { highWaterMark: 1 << 20 })) hash.update(chunk)
+  const sha256 = await remember(fingerprintOf(file) ?? '', hashOf(file))
   await flush(file)
-  const blob = { sha256: hash.digest('hex'), bytes: fs.statSync(file).size }
+  const blob = { sha256, bytes: fs.statSync(file).size }
+  if (!(await isIntact(folder, blob))) fs.rmSync(blobPath(folder, blob), { force: true })
   linkIfAbsent(file, blobPath(folder, blob))
   return blob
 }

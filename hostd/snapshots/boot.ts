@@ -34,7 +34,7 @@ export async function bootGuest(
   void vmm.ended.then((reason) => link.restart(new Error(reason)))
   using _listener = signal && addAbortListener(signal, () => link.restart(new Error('it was given up')))
   try {
-    await store.attachNewTop(vmm)
+    await store.attachNewTops(vmm)
     await vmm.run()
     link.connect(vmm.channel)
     link.release()

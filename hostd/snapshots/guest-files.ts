@@ -1,8 +1,9 @@
 import fs from 'node:fs'
 import path from 'node:path'
 import type { GuestFiles } from '../../protocol/guest-files.ts'
+import type { Blob } from '../../protocol/snapshots.ts'
 import { flush, hasErrno, remove, scratch } from '../durable-files.ts'
-import type { Blob } from './blobs.ts'
+import { isIntact } from './blobs.ts'
 
 /** What a new VM boots from, as blobs in a folder of the host's own. */
 export interface BootFiles {
@@ -32,10 +33,13 @@ export async function importBootFiles(files: GuestFiles, folder: string): Promis
   fs.mkdirSync(folder, { recursive: true })
   const current = [files.kernel, files.initramfs, files.image].map(({ sha256 }) => sha256)
   for (const name of fs.readdirSync(folder)) if (!current.includes(name)) await remove(path.join(folder, name))
+  const image = await importFile(files.image, folder)
+  // Read now, so that the first wake need not wait for that. It gets any failure.
+  isIntact(folder, image).catch(() => {})
   return {
     folder,
     kernel: await importFile(files.kernel, folder),
     initramfs: await importFile(files.initramfs, folder),
-    image: await importFile(files.image, folder),
+    image,
   }
 }

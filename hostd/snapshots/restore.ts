@@ -1,4 +1,5 @@
 import fs from 'node:fs'
+import { faultPoint } from '../fault-point.ts'
 import type { Parking } from '../vmm/parking.ts'
 import { PAGE_BYTES, type Vmm } from '../vmm/vmm.ts'
 import type { Bases } from './bases.ts'
@@ -15,16 +16,21 @@ export async function restoreGuest(
   const { hardware, size, memory } = store.manifest
   if (!memory) throw new Error('the snapshot has no memory to restore')
   const memoryFile = memory.base && (await bases.memoryFile(projectId, store, memory.base))
-  const vmm = await parking.take({ hardware, size, image: bases.sharedImage(store), memoryFile, boot: null })
+  const vmm = await parking.take({ hardware, size, image: await bases.sharedImage(store), memoryFile, boot: null })
   try {
     store.discardTops()
     using pages = vmm.openMemory()
     const layers = memory.layers.map((blob) => store.pathOf(blob))
     // QEMU opens the disks while hostd writes the pages. Both end before the descriptor is closed.
-    const steps = [store.attachNewTop(vmm), restoreLayers(pages, layers, (size.memoryMiB * 2 ** 20) / PAGE_BYTES)]
+    const steps = [
+      store.attachNewTops(vmm, (slot) => slot === 'root'),
+      restoreLayers(pages, layers, (size.memoryMiB * 2 ** 20) / PAGE_BYTES),
+    ]
     await Promise.allSettled(steps)
     await Promise.all(steps)
+    await faultPoint('restore.pages')
     await vmm.loadDevices(fs.readFileSync(store.pathOf(memory.devices)))
+    await store.attachNewTops(vmm, (slot) => slot !== 'root')
     return vmm
   } catch (error) {
     await vmm.kill()

@@ -1,11 +1,22 @@
 import fs from 'node:fs'
-import { scratch } from '../durable-files.ts'
 import { Serial } from '../../protocol/serial.ts'
+import { type Blob, instantAfter } from '../../protocol/snapshots.ts'
+import { scratch } from '../durable-files.ts'
+import { faultPoint } from '../fault-point.ts'
 import type { Hypervisor, Vmm } from '../vmm/vmm.ts'
-import { sealBytes, sealFile } from './blobs.ts'
+import { findDamaged, sealBytes, sealFile } from './blobs.ts'
 import { layersToKeep, MAX_LAYERS, memoryLayersToKeep } from './fold-plan.ts'
+import { disksOf, withLayers } from './manifest.ts'
 import { captureLayer } from './memory-layers.ts'
 import type { SnapshotStore } from './store.ts'
+
+export interface Occasion {
+  run: number
+  isSynced: boolean
+  isPrepared: boolean
+  /** Called once the VM may run again. */
+  onCut?: () => void
+}
 
 /** Saves one sandbox's paused VM. A save gives way to a wake for all but a few milliseconds of its time. */
 export class Saver {
@@ -20,13 +31,13 @@ export class Saver {
   }
 
   /** Resolves to false if it gave way. `ready` resolves when nothing can change the guest's memory any more. */
-  save(vmm: Vmm, run: number, ready: () => Promise<void>): Promise<boolean> {
+  save(vmm: Vmm, occasion: Occasion, ready: () => Promise<void>): Promise<boolean> {
     const { signal } = this.#abort
     return this.#saves.add(async () => {
       try {
-        if (this.#store.holdsRun(run)) return true
+        if (await this.#isSaved(occasion.run)) return true
         await ready()
-        await this.#save(vmm, run, signal)
+        await this.#save(vmm, occasion, signal)
         return true
       } catch (error) {
         if (signal.aborted && error === signal.reason) return false
@@ -49,57 +60,68 @@ export class Saver {
     await this.#saves.drained()
   }
 
-  async #save(vmm: Vmm, run: number, signal: AbortSignal): Promise<void> {
+  /** A save can do without a layer that has been damaged, for as long as the VM is there. */
+  async #intactLayers(): Promise<Blob[]> {
+    const { folder, manifest } = this.#store
+    const layers = manifest.memory?.layers ?? []
+    const [first] = await findDamaged(folder, layers)
+    return first ? layers.slice(0, layers.indexOf(first)) : layers
+  }
+
+  async #isSaved(run: number): Promise<boolean> {
+    const { folder, manifest } = this.#store
+    if (!manifest.memory || manifest.run !== run) return false
+    return (await findDamaged(folder, [...manifest.memory.layers, manifest.memory.devices])).length === 0
+  }
+
+  async #save(vmm: Vmm, { run, isSynced, isPrepared, onCut }: Occasion, signal: AbortSignal): Promise<void> {
     signal.throwIfAborted()
     const store = this.#store
-    const { base = null, layers = [] } = store.manifest.memory ?? {}
-    const kept = layers.slice(
-      0,
-      memoryLayersToKeep(
-        layers.map(({ bytes }) => bytes),
-        vmm.privateBytes(),
-      ),
-    )
-    const capturedAt = new Date().toISOString()
+    const base = store.manifest.memory?.base ?? null
+    const layers = await this.#intactLayers()
+    const sizes = layers.map(({ bytes }) => bytes)
+    const kept = layers.slice(0, memoryLayersToKeep(sizes, vmm.privateBytes()))
+    const capturedAt = instantAfter(store.manifest.capturedAt, Date.now())
     await using pages = scratch(store.folder)
     {
       using memory = vmm.openMemory()
-      await captureLayer(
-        memory,
-        [...(base ? [base] : []), ...kept].map((blob) => store.pathOf(blob)),
-        pages.path,
-        signal,
-      )
+      const below = [...(base ? [base] : []), ...kept].map((blob) => store.pathOf(blob))
+      await captureLayer(memory, below, pages.path, signal)
     }
+    await faultPoint('save.pages')
 
     signal.throwIfAborted()
-    const cut = vmm.saveDevices().then(async (devices) => ({ devices, lastTop: await store.cutDisk(vmm) }))
+    const cut = vmm.saveDevices().then(async (devices) => ({ devices, lastTop: await store.cutDisks(vmm) }))
     this.#cut = cut
     const { devices, lastTop } = await cut
+    await faultPoint('save.cut')
+    onCut?.()
 
     await store.publish(lastTop, async (manifest) => {
       const [layer, state] = await Promise.all([sealFile(pages.path, store.folder), sealBytes(devices, store.folder)])
-      return { ...manifest, capturedAt, run, memory: { base, layers: [...kept, layer], devices: state } }
+      const memory = { base, layers: [...kept, layer], devices: state }
+      return { ...manifest, capturedAt, run, isSynced, killsExecs: manifest.killsExecs && !isPrepared, memory }
     })
   }
 }
 
-/** Merges the upper disk layers once they are too many. It works on immutable files, so the VM may run. */
-export async function foldDisk(store: SnapshotStore, hypervisor: Hypervisor, signal: AbortSignal): Promise<void> {
-  const { disk, sharedDiskLayers } = store.manifest
-  if (disk.length <= MAX_LAYERS) return
-  const firstMerged = sharedDiskLayers + layersToKeep(disk.slice(sharedDiskLayers).map(({ bytes }) => bytes))
-  await using merged = scratch(store.folder)
-  await fs.promises.writeFile(merged.path, await store.emptyLayer())
-  await hypervisor.mergeDisks(
-    disk.map((blob) => store.pathOf(blob)),
-    firstMerged,
-    merged.path,
-    signal,
-  )
-  // Saves only append layers, so those that were merged are still in their places.
-  await store.publish(0, async (manifest) => ({
-    ...manifest,
-    disk: manifest.disk.toSpliced(firstMerged, disk.length - firstMerged, await sealFile(merged.path, store.folder)),
-  }))
+/** Merges a disk's upper layers once they are too many. It works on immutable files, so the VM may run. */
+export async function foldDisks(store: SnapshotStore, hypervisor: Hypervisor, signal: AbortSignal): Promise<void> {
+  for (const disk of disksOf(store.manifest).filter(({ layers }) => layers.length > MAX_LAYERS)) {
+    const { slot, layers, sharedLayers } = disk
+    // Merging would give damaged bytes a hash of their own.
+    if ((await findDamaged(store.folder, layers)).length > 0) throw new Error('a disk layer is damaged')
+    const firstMerged = sharedLayers + layersToKeep(layers.slice(sharedLayers).map(({ bytes }) => bytes))
+    await using merged = scratch(store.folder)
+    await fs.promises.writeFile(merged.path, await store.emptyLayer(disk))
+    const files = layers.map((blob) => store.pathOf(blob))
+    await hypervisor.mergeDisks(files, firstMerged, merged.path, signal)
+    await store.publish(0, async (manifest) => {
+      const present = disksOf(manifest).find((each) => each.slot === slot)?.layers ?? []
+      // Saves only append layers, but the slot may have been given to another volume.
+      if (!layers.every(({ sha256 }, index) => present[index]?.sha256 === sha256)) return manifest
+      const layer = await sealFile(merged.path, store.folder)
+      return withLayers(manifest, slot, present.toSpliced(firstMerged, layers.length - firstMerged, layer))
+    })
+  }
 }

@@ -1,17 +1,34 @@
 import fs from 'node:fs'
 import path from 'node:path'
-import { allocatedBytes, remove } from '../durable-files.ts'
+import { isDeepStrictEqual } from 'node:util'
 import { Serial } from '../../protocol/serial.ts'
-import type { Vmm } from '../vmm/vmm.ts'
-import { emptyLayer } from './blank-disks.ts'
-import { type Blob, BLOB_NAME, blobPath, linkBlobs, sealFile } from './blobs.ts'
-import { blobsOf, type Manifest, readManifest, writeManifest } from './manifest.ts'
+import {
+  type Blob,
+  BLOB_NAME,
+  blobsOf,
+  instantAfter,
+  type Manifest,
+  ownBytes,
+  withoutMemory,
+} from '../../protocol/snapshots.ts'
+import { allocatedBytes, remove, scratch } from '../durable-files.ts'
+import { faultPoint } from '../fault-point.ts'
+import type { DiskFiles, Slot, Vmm } from '../vmm/vmm.ts'
+import { emptyLayer, formatDisk } from './blank-disks.ts'
+import { blobPath, linkBlobs, sealFile } from './blobs.ts'
+import { type Disk, disksOf, readManifest, withLayers, writeManifest } from './manifest.ts'
 
-const TOP_NAME = /^top-(\d+)$/
+const TOP_NAME = /^top-(\d+)-(\w+)$/
+
+interface Top {
+  number: number
+  slot: string
+  file: string
+}
 
 /**
  * One VM's folder: its latest snapshot, and the numbered writable disk layers, or tops, made since.
- * The disk is always the snapshot's layers and then those tops, so a crash at any step loses no write.
+ * A disk is always the snapshot's layers and then its tops, so a crash at any step loses no write.
  */
 export class SnapshotStore {
   readonly folder: string
@@ -45,74 +62,104 @@ export class SnapshotStore {
     return this.manifest.run === run && this.manifest.memory !== null
   }
 
-  #topPath(number: number): string {
-    return path.join(this.folder, `top-${number}`)
-  }
-
-  #tops(): number[] {
-    const numbers = fs.readdirSync(this.folder).map((name) => Number(TOP_NAME.exec(name)?.[1] ?? 0))
-    return numbers.filter((number) => number > this.manifest.lastTop).toSorted((a, b) => a - b)
+  /** Those that the snapshot lacks, lowest first. */
+  #tops(slot?: Slot): Top[] {
+    return fs
+      .readdirSync(this.folder)
+      .map((name) => {
+        const [, number, itsSlot = ''] = TOP_NAME.exec(name) ?? []
+        return { number: Number(number), slot: itsSlot, file: path.join(this.folder, name) }
+      })
+      .filter((top) => top.number > this.manifest.lastTop && (slot ?? top.slot) === top.slot)
+      .toSorted((a, b) => a.number - b.number)
   }
 
   /** The highest top that the snapshot lacks, or the last that it includes. */
   get highestTop(): number {
-    return this.#tops().at(-1) ?? this.manifest.lastTop
+    return this.#tops().at(-1)?.number ?? this.manifest.lastTop
   }
 
-  emptyLayer(): Promise<Buffer> {
-    return emptyLayer(this.manifest.size.diskMiB, this.folder)
+  emptyLayer({ sizeMiB }: Pick<Disk, 'sizeMiB'>): Promise<Buffer> {
+    return emptyLayer(sizeMiB, this.folder)
   }
 
-  /** Gives a paused VM the whole disk under a new top, which ends its writes to any earlier one. */
-  async attachNewTop(vmm: Vmm): Promise<void> {
-    const empty = await this.emptyLayer()
-    const layers = [
-      ...this.manifest.disk.map((blob) => this.pathOf(blob)),
-      ...this.#tops().map((top) => this.#topPath(top)),
-    ]
-    const top = this.#topPath(this.highestTop + 1)
-    // Written under another name first, since half a top would make the whole disk unreadable.
-    fs.writeFileSync(`${top}.new`, empty, { mode: 0o600 })
-    fs.renameSync(`${top}.new`, top)
-    for (const layer of layers.slice(this.manifest.disk.length)) fs.chmodSync(layer, 0o644)
+  /** Gives a paused VM whole disks under new tops, which ends its writes to any earlier ones. */
+  async attachNewTops(vmm: Vmm, isWanted: (slot: Slot) => boolean = () => true): Promise<void> {
+    const wanted = (): Disk[] => disksOf(this.manifest).filter(({ slot }) => isWanted(slot))
+    const empties = await Promise.all(wanted().map((disk) => this.emptyLayer(disk)))
+    if (empties.length === 0) return
+    const number = this.highestTop + 1
+    const disks = wanted().map(({ slot, sizeMiB, layers }, index): DiskFiles => {
+      const earlier = this.#tops(slot).map(({ file }) => file)
+      const top = path.join(this.folder, `top-${number}-${slot}`)
+      // Written under another name first, since half a top would make the whole disk unreadable.
+      fs.writeFileSync(`${top}.new`, empties[index] ?? '', { mode: 0o600 })
+      fs.renameSync(`${top}.new`, top)
+      for (const file of earlier) fs.chmodSync(file, 0o644)
+      return {
+        slot,
+        sizeBytes: sizeMiB * 2 ** 20,
+        layers: [...layers.map((blob) => this.pathOf(blob)), ...earlier],
+        top,
+      }
+    })
     // No await comes between listing the layers and the VMM taking its links, so a publish cannot remove one.
-    await vmm.attachDisk(layers, top)
+    await vmm.attachDisks(disks)
   }
 
-  async #isEmpty(top: number): Promise<boolean> {
-    const empty = await this.emptyLayer()
-    const { size } = fs.statSync(this.#topPath(top))
+  async #isEmpty(disk: Disk, { file }: Top): Promise<boolean> {
+    const empty = await this.emptyLayer(disk)
+    const { size } = fs.statSync(file)
     // A shorter one was cut by a power failure before anything in it was flushed.
-    return size < empty.length || (size === empty.length && fs.readFileSync(this.#topPath(top)).equals(empty))
+    return size < empty.length || (size === empty.length && fs.readFileSync(file).equals(empty))
   }
 
-  /** Ends a paused VM's writes to its present top, if it made any. Returns the last top that a save needs. */
-  async cutDisk(vmm: Vmm): Promise<number> {
-    const tops = this.#tops()
-    const [only] = tops
-    if (tops.length === 1 && only !== undefined && (await this.#isEmpty(only))) return this.manifest.lastTop
-    const last = this.highestTop
-    await this.attachNewTop(vmm)
-    return last
+  /** Ends a paused VM's writes to its present tops, if it made any. Returns the last top that a save needs. */
+  async cutDisks(vmm: Vmm): Promise<number> {
+    for (const disk of disksOf(this.manifest)) {
+      const [only, another] = this.#tops(disk.slot)
+      if (only && !another && (await this.#isEmpty(disk, only))) continue
+      const last = this.highestTop
+      await this.attachNewTops(vmm)
+      return last
+    }
+    return this.manifest.lastTop
   }
 
   /** Before a restore: whatever was written after the snapshot does not belong with its memory. */
   discardTops(): void {
-    for (const top of this.#tops()) fs.rmSync(this.#topPath(top))
+    for (const { file } of this.#tops()) fs.rmSync(file)
   }
 
   /** Publishes a snapshot that includes the tops up to `lastTop`. `revise` adds any new blobs to the folder. */
-  publish(lastTop: number, revise: (manifest: Manifest) => Promise<Manifest>): Promise<void> {
+  publish(lastTop: number, revise: (manifest: Manifest) => Manifest | Promise<Manifest>): Promise<void> {
     return this.#changes.add(async () => {
-      const disk = [...this.manifest.disk]
-      for (const top of this.#tops().filter((number) => number <= lastTop)) {
-        if (!(await this.#isEmpty(top))) disk.push(await sealFile(this.#topPath(top), this.folder))
+      let sealed = { ...this.manifest, lastTop: Math.max(lastTop, this.manifest.lastTop) }
+      for (const disk of disksOf(this.manifest)) {
+        const layers = [...disk.layers]
+        for (const top of this.#tops(disk.slot).filter(({ number }) => number <= lastTop))
+          if (!(await this.#isEmpty(disk, top))) layers.push(await sealFile(top.file, this.folder))
+        sealed = withLayers(sealed, disk.slot, layers)
       }
-      const manifest = await revise({ ...this.manifest, disk, lastTop: Math.max(lastTop, this.manifest.lastTop) })
+      const manifest = this.#asLater(await revise(sealed))
+      await faultPoint('save.sealed')
       await writeManifest(this.folder, manifest)
       this.#manifest = manifest
+      await faultPoint('save.published')
       await this.#removeUnnamed()
     })
+  }
+
+  /** Uploads know a snapshot by its instant, so one with other blobs gets another, even if it holds the same. */
+  #asLater(next: Manifest): Manifest {
+    const { capturedAt } = this.manifest
+    if (next.capturedAt > capturedAt || isDeepStrictEqual(blobsOf(next), blobsOf(this.manifest))) return next
+    return { ...next, capturedAt: instantAfter(capturedAt, 0) }
+  }
+
+  /** No snapshot is published meanwhile. */
+  undisturbed(work: () => Promise<void>): Promise<void> {
+    return this.#changes.add(work)
   }
 
   async #removeUnnamed(): Promise<void> {
@@ -127,16 +174,30 @@ export class SnapshotStore {
     )
   }
 
-  /** Keeps all that reached the disk of a VM that has ended, and nothing of its memory. */
-  dropMemory(revise = (manifest: Manifest): Manifest => manifest): Promise<void> {
-    return this.publish(this.highestTop, async (manifest) => revise({ ...manifest, memory: null }))
+  /** Keeps all that reached the disks of a VM that has ended, and nothing of its memory. */
+  async dropMemory(run: number): Promise<void> {
+    await this.#changes.drained()
+    if (this.manifest.memory === null && this.manifest.run === run && this.#tops().length === 0) return
+    await this.publish(this.highestTop, (manifest) => ({
+      ...withoutMemory(manifest),
+      run,
+      capturedAt: instantAfter(manifest.capturedAt, Date.now()),
+    }))
+  }
+
+  /** Gives each disk that has no layer yet an empty filesystem. For use within `publish`. */
+  async formatNewDisks(manifest: Manifest): Promise<Manifest> {
+    let formatted = manifest
+    for (const { slot, sizeMiB } of disksOf(manifest).filter(({ layers }) => layers.length === 0)) {
+      await using disk = scratch(this.folder)
+      await formatDisk(disk.path, sizeMiB, this.folder)
+      formatted = withLayers(formatted, slot, [await sealFile(disk.path, this.folder)])
+    }
+    return formatted
   }
 
   /** The bytes that this VM has added to its template's. */
   ownBytes(): number {
-    const { disk, memory, sharedDiskLayers } = this.manifest
-    const own = [...disk.slice(sharedDiskLayers), ...(memory?.layers ?? [])]
-    const tops = this.#tops().map((top) => allocatedBytes(this.#topPath(top)))
-    return [...own.map(({ bytes }) => bytes), ...tops].reduce((sum, bytes) => sum + bytes, 0)
+    return this.#tops().reduce((sum, { file }) => sum + allocatedBytes(file), ownBytes(this.manifest))
   }
 }

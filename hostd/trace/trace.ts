@@ -1,4 +1,5 @@
 import type { HarEntry } from '../../protocol/har.ts'
+import type { MachineEvent } from '../../protocol/host-api.ts'
 import type { TraceBatch } from '../../protocol/host-network.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import type { TraceTable, TraceTotals } from './trace-table.ts'
@@ -7,6 +8,7 @@ import type { TraceTable, TraceTotals } from './trace-table.ts'
 export const MAX_QUEUED = { egress: 10_000, any: 20_000 }
 const MAX_REMEMBERED = 256
 const URGENT = { count: 1000, exchangeLength: 1 << 20 }
+const MAX_REMAINDER_LENGTH = 32 << 10
 const BATCH = { count: 1000, length: 512 << 10 }
 
 export type TraceFields = { type: string } & Record<string, unknown>
@@ -72,6 +74,18 @@ export class Trace {
       batch.lastId = id
     }
     return batch
+  }
+
+  /** What the Worker has not fetched, for the last event of a stay. */
+  remainder(): MachineEvent['trace'] {
+    const kept: MachineEvent['trace'] = []
+    let [length, dropped] = [0, this.#dropped]
+    for (const { id, isExchange, json } of this.#table.oldest(this.#sandboxId)) {
+      if (isExchange || (length += json.length) > MAX_REMAINDER_LENGTH) dropped++
+      else kept.push({ id, json })
+    }
+    const gap = JSON.stringify({ at: new Date().toISOString(), type: 'trace.gap', dropped })
+    return dropped > 0 ? [...kept, { id: this.#lastId + 1, json: gap }] : kept
   }
 
   /** For a sandbox that is being deleted, or a host that is stopping. */

@@ -1,10 +1,10 @@
 import os from 'node:os'
 import type { Accelerator } from '../../protocol/sandboxes.ts'
+import { VOLUME_SLOTS } from '../../protocol/snapshots.ts'
 import type { VmmSpec } from './vmm.ts'
 
 /** Rises with any change to the devices below, since saved device state fits one set alone. */
 export const DEVICES_VERSION = 1
-const VOLUME_SLOTS = 4
 
 const X86_64_V2 = 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt'
 export const DEFAULT_CPU_MODELS: Record<Accelerator, string> = {
@@ -89,7 +89,7 @@ export function machineArguments(spec: VmmSpec & { memoryFile: string }, tscKhz:
     ['-blockdev', `driver=file,node-name=image,filename=${spec.image},read-only=on,locking=off`],
     ['-device', 'virtio-blk-device,drive=image,serial=image'],
     slot('root', size.diskMiB * 2 ** 20),
-    ...Array.from({ length: VOLUME_SLOTS }, (_, index) => slot(`volume${index}`, 0)),
+    ...VOLUME_SLOTS.map((name) => slot(name, 0)),
     boot ? ['-kernel', boot.kernel, '-initrd', boot.initramfs, '-append', commandLine] : ['-incoming', 'defer'],
   ].flat()
 }

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
 import { promisify } from 'node:util'
-import { flush, remove, removeScratch, scratch } from '../durable-files.ts'
+import { flush, removeScratch, scratch } from '../durable-files.ts'
 
 export const QEMU_PROGRAM = 'qemu-system-x86_64'
 const FIRMWARE = ['bios-microvm.bin', 'qboot.rom', 'pvh.bin', 'linuxboot_dma.bin', 'kvmvapic.bin']
@@ -40,7 +40,8 @@ async function listFiles(): Promise<Map<string, string>> {
 
 /**
  * Private copies of QEMU with its libraries and firmware. microvm snapshots do not move between QEMU
- * versions, so a system upgrade must not take a build away. A copy is also all that a jail shows.
+ * versions, and a snapshot in R2 may name any build that this host ever ran, so all are kept. A copy is also
+ * all that a jail shows.
  */
 export class QemuBuilds {
   readonly #folder: string
@@ -78,7 +79,7 @@ export class QemuBuilds {
     return build
   }
 
-  async removeAllBut(builds: Set<string>): Promise<void> {
-    for (const build of fs.readdirSync(this.#folder)) if (!builds.has(build)) await remove(this.pathOf(build))
+  list(): string[] {
+    return fs.readdirSync(this.#folder)
   }
 }

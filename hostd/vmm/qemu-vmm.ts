@@ -8,7 +8,7 @@ import { anonymousBytes, processCpuMs, runQueueMs } from './proc.ts'
 import { ProcessMemory } from './process-memory.ts'
 import { diskChain, SOCKETS } from './qemu-arguments.ts'
 import type { Qmp } from './qmp.ts'
-import type { GuestMemory, Vmm, VmmHandle } from './vmm.ts'
+import type { DiskFiles, GuestMemory, Slot, Vmm, VmmHandle } from './vmm.ts'
 
 const MAX_DEVICE_STATE_BYTES = 16 << 20
 const DISK_FULL_RETRY_MS = 1000
@@ -35,7 +35,7 @@ export class QemuVmm implements Vmm {
   readonly #loaded = Promise.withResolvers<null>()
   #isAlive = true
   #shouldRun = false
-  #hasDisk: boolean
+  #hasRoot: boolean
   #killed: Promise<void> | null = null
 
   constructor({ handle, jail, qmp, channel, cgroups }: QemuParts, { adopted }: { adopted: boolean }) {
@@ -44,7 +44,7 @@ export class QemuVmm implements Vmm {
     this.#jail = jail
     this.#qmp = qmp
     this.#cgroups = cgroups
-    this.#hasDisk = adopted
+    this.#hasRoot = adopted
     qmp.onEvent = (event, data) => this.#onEvent(event, data)
     void qmp.closed.then(() => this.#onEnd('its VMM ended'))
   }
@@ -84,23 +84,50 @@ export class QemuVmm implements Vmm {
     await this.#qmp.execute('stop')
   }
 
-  async attachDisk(layers: string[], top: string): Promise<void> {
-    const name = `disk${randomText(8)}`
-    const [shownLayers, shownTop] = [layers.map((file) => this.#jail.show(file)), this.#jail.lend(top)]
-    await Promise.all([
-      this.#qmp.execute('blockdev-add', diskChain(name, shownLayers, shownTop)),
-      this.#qmp.execute('blockdev-reopen', {
-        options: [{ driver: 'raw', 'node-name': 'root', file: name, discard: 'unmap' }],
-      }),
-    ])
-    if (this.#hasDisk) {
-      for (const node of Nodes.parse(await this.#qmp.execute('query-named-block-nodes', { flat: true }))) {
-        const old = node['node-name']
-        if (DISK_NODE.test(old) && old !== name) await this.#qmp.execute('blockdev-del', { 'node-name': old })
-      }
-      await this.#jail.hideAllBut([...shownLayers, shownTop])
+  async attachDisks(disks: DiskFiles[]): Promise<void> {
+    const replaces = this.#hasRoot && disks.some(({ slot }) => slot === 'root')
+    const shown = disks.map(({ layers, top, ...disk }) => ({
+      ...disk,
+      name: `disk${randomText(8)}`,
+      layers: layers.map((file) => this.#jail.show(file)),
+      top: this.#jail.lend(top),
+    }))
+    await Promise.all(
+      shown.flatMap(({ slot, name, layers, top, sizeBytes }) => [
+        this.#qmp.execute('blockdev-add', diskChain(name, layers, top)),
+        this.#fill(slot, name),
+        // A volume's slot starts out with no size, and this tells the guest of the new one.
+        ...(slot === 'root' || replaces
+          ? []
+          : [this.#qmp.execute('block_resize', { 'node-name': slot, size: sizeBytes })]),
+      ]),
+    )
+    this.#hasRoot = true
+    if (!replaces) return
+    for (const node of Nodes.parse(await this.#qmp.execute('query-named-block-nodes', { flat: true }))) {
+      const old = node['node-name']
+      if (DISK_NODE.test(old) && !shown.some(({ name }) => name === old))
+        await this.#qmp.execute('blockdev-del', { 'node-name': old })
     }
-    this.#hasDisk = true
+    await this.#jail.hideAllBut(shown.flatMap(({ layers, top }) => [...layers, top]))
+  }
+
+  /** A slot's device is writable, so the image lies under a top of its own, which nothing writes to. */
+  async attachImage(slot: Slot, file: string, top: string): Promise<void> {
+    const name = `disk${randomText(8)}`
+    const image = { driver: 'file', filename: this.#jail.show(file), locking: 'off', 'read-only': true }
+    await this.#qmp.execute('blockdev-add', { ...diskChain(name, [], this.#jail.lend(top)), backing: image })
+    await this.#fill(slot, name)
+    await this.#qmp.execute('block_resize', {
+      'node-name': slot,
+      size: Math.ceil(fs.statSync(file).size / 2 ** 20) * 2 ** 20,
+    })
+  }
+
+  #fill(slot: Slot, node: string): Promise<unknown> {
+    return this.#qmp.execute('blockdev-reopen', {
+      options: [{ driver: 'raw', 'node-name': slot, file: node, discard: 'unmap' }],
+    })
   }
 
   /** Despite its name, this command needs no Xen. It is the only one that saves devices without RAM. */

@@ -2,6 +2,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { z } from 'zod'
+import type { Hardware, Repertoire } from '../../protocol/snapshots.ts'
 import type { CgroupLimits } from './cgroups.ts'
 import type { Isolation } from './isolation.ts'
 import { Jail, type Launch } from './jail.ts'
@@ -11,7 +12,7 @@ import { diskChain, machineArguments, MONITOR_ARGUMENTS, SOCKETS } from './qemu-
 import type { QemuBuilds } from './qemu-builds.ts'
 import { QemuVmm } from './qemu-vmm.ts'
 import { Qmp } from './qmp.ts'
-import type { Hardware, Hypervisor, Vmm, VmmHandle, VmmSpec } from './vmm.ts'
+import type { Hypervisor, Vmm, VmmHandle, VmmSpec } from './vmm.ts'
 
 const START_TIMEOUT_MS = 60_000
 /** QEMU's own memory and its translation cache. Page tables add a share of the guest's size. */
@@ -31,19 +32,15 @@ export interface QemuSettings {
 
 export class Qemu implements Hypervisor {
   readonly hardware: Hardware
+  readonly repertoire: Repertoire
   readonly #settings: QemuSettings
 
   constructor(settings: QemuSettings) {
     this.hardware = settings.hardware
+    const { accelerator, devices } = settings.hardware
+    this.repertoire = { builds: settings.builds.list(), accelerator, devices }
     this.#settings = settings
     fs.mkdirSync(settings.jailsFolder, { recursive: true })
-  }
-
-  /** The CPU model may differ: a VM is always given the one that it was saved with. */
-  canRestore({ build, accelerator, devices }: Hardware): boolean {
-    return (
-      this.#settings.builds.has(build) && accelerator === this.hardware.accelerator && devices === this.hardware.devices
-    )
   }
 
   async start(spec: VmmSpec): Promise<Vmm> {

@@ -1,20 +1,20 @@
 // What the rest of hostd knows of a virtual machine monitor.
 import type { Duplex } from 'node:stream'
 import { z } from 'zod'
-import { Accelerator, type Size } from '../../protocol/sandboxes.ts'
+import type { Size } from '../../protocol/sandboxes.ts'
+import type { Hardware, Repertoire, VolumeDisk } from '../../protocol/snapshots.ts'
 
 export const PAGE_BYTES = 4096
 
-/** What must match for saved memory to run again. */
-export const Hardware = z.object({
-  /** The content hash of the VMM and all that it loads. */
-  build: z.string(),
-  accelerator: Accelerator,
-  cpuModel: z.string(),
-  /** The version of the fixed set of devices. */
-  devices: z.int(),
-})
-export type Hardware = z.infer<typeof Hardware>
+export type Slot = 'root' | VolumeDisk['slot']
+
+/** Layers are immutable and listed lowest first. */
+export interface DiskFiles {
+  slot: Slot
+  sizeBytes: number
+  layers: string[]
+  top: string
+}
 
 export interface VmmSpec {
   hardware: Hardware
@@ -58,8 +58,10 @@ export interface Vmm {
   readonly ended: Promise<string>
   run(): Promise<void>
   pause(): Promise<void>
-  /** Replaces the root disk of a paused VM. Layers are immutable and listed lowest first. */
-  attachDisk(layers: string[], top: string): Promise<void>
+  /** Fills empty slots of a paused VM, or replaces all its disks. Volumes must wait for `loadDevices`. */
+  attachDisks(disks: DiskFiles[]): Promise<void>
+  /** Puts an image in an empty slot. `top` is an empty layer of its size, rounded up to whole MiB. */
+  attachImage(slot: Slot, file: string, top: string): Promise<void>
   saveDevices(): Promise<Buffer>
   loadDevices(state: Buffer): Promise<void>
   openMemory(): GuestMemory
@@ -74,7 +76,7 @@ export interface Vmm {
 
 export interface Hypervisor {
   readonly hardware: Hardware
-  canRestore(hardware: Hardware): boolean
+  readonly repertoire: Repertoire
   start(spec: VmmSpec): Promise<Vmm>
   /** Null if the VMM is no longer there. */
   adopt(handle: VmmHandle): Promise<Vmm | null>

@@ -29,6 +29,12 @@ test('a create with no body gives the defaults of the contract', async () => {
     secrets: {},
     idleSeconds: 15,
     maxRunSeconds: 86_400,
+    deleteAt: null,
+    deleteAfterIdleSeconds: null,
+    mounts: [],
+    copiedVolumes: [],
+    checkpoint: null,
+    forkedFrom: null,
     onHostLoss: 'rollback',
     onIncompatible: 'fail',
     state: 'running',
@@ -153,7 +159,8 @@ test('a patch merges, resets with null, and refuses what is fixed', async () => 
   expect(patched).toMatchObject({ env: ['KEPT', 'NEW'], idleSeconds: 15, maxRunSeconds: null })
   expect(patched.labels).toEqual({ b: '2', c: '3' })
   expect(await sh(sandbox, 'echo $KEPT-$GONE-$NEW')).toBe('1--3')
-  await expect(sandbox.update({ vcpus: 2, labels: null })).rejects.toThrow(/vcpus: is fixed/)
+  await expect(sandbox.update({ vcpus: 2, labels: null })).rejects.toThrow(/only while it is stopped/)
+  await expect(sandbox.update({ region: 'other', labels: null })).rejects.toThrow(/region: is fixed/)
   await Promise.all(['x', 'y', 'z'].map((key) => sandbox.update({ labels: { [key]: key } })))
   expect(Object.keys((await sandbox.refresh()).labels).toSorted()).toEqual(['b', 'c', 'x', 'y', 'z'])
 })

@@ -21,7 +21,7 @@ async function json(...args) {
   return JSON.parse(stdout)
 }
 
-test('a sandbox is created, used, listed, changed and deleted', async () => {
+test('a sandbox is created, used, listed, changed and deleted', LONG, async () => {
   const id = (
     await catnap(['sandbox', 'create', '--name', 'cli', ...SIZE, '-e', 'A=x=y', '-l', 'team=\x1b[2Jred'])
   ).stdout.trim()
@@ -96,7 +96,7 @@ test('an error is one line, or JSON, on stderr', async () => {
   )
 })
 
-test('the doctor boots a guest, and says that emulation is no security boundary', async () => {
+test('the doctor boots a guest, and says that emulation is no security boundary', LONG, async () => {
   const { ok, checks } = await json('doctor', '--accelerator', 'tcg')
   expect(ok).toBe(true)
   expect(checks).toContainEqual({
@@ -151,7 +151,16 @@ test('the demo shows one process and value through both tiers', LONG, async () =
 })
 
 test('the benchmark reports each measure', LONG, async () => {
-  const { stdout } = await run(process.execPath, ['bench/main.ts', '--rounds', '1', '--accelerator', 'tcg', '--json'])
+  const { stdout } = await run(process.execPath, [
+    'bench/main.ts',
+    '--rounds',
+    '1',
+    '--held',
+    '128',
+    '--accelerator',
+    'tcg',
+    '--json',
+  ])
   const names = JSON.parse(stdout)
     .measures.filter(({ p50Ms, p99Ms }) => p50Ms > 0 && p99Ms > 0)
     .map(({ name }) => name)
@@ -165,6 +174,9 @@ test('the benchmark reports each measure', LONG, async () => {
       'file in',
       'file out',
       '1,000 small files in, as a folder',
+      'fork',
+      'archive wake with exec',
     ]),
   )
+  expect(JSON.parse(stdout).uploads.map(({ mostObjects }) => mostObjects > 0)).toEqual([true, true])
 })

@@ -179,7 +179,7 @@ describe('invariant 5: an idempotency key', () => {
   })
 })
 
-test('invariant 9: past its limit of calls a sandbox refuses clearly, and then works again', async () => {
+test('invariant 9: past its limit of calls a sandbox refuses clearly, and then works again', LONG, async () => {
   const own = await platform.sandbox({ memoryMiB: 512 })
   const post = () => platform.api('POST', `/v1/sandboxes/${own.id}/exec`, { cmd: ['sleep', '999'] })
   const replies = []

@@ -3,7 +3,16 @@ import { describe, expect, test } from 'vitest'
 import { failure, isAlive, LONG, Platform, readProc, sh, SMALL, startKeeper, stateOf, usePlatform } from './platform.ts'
 
 describe('a host with 512 MiB, overcommitted by half, and room for one frozen VM', () => {
-  const platform = usePlatform(['--host-memory', '512mb', '--memory-overcommit', '1.5', '--frozen-budget', '290mb'])
+  const platform = usePlatform([
+    '--host-memory',
+    '512mb',
+    '--memory-overcommit',
+    '1.5',
+    '--frozen-budget',
+    '290mb',
+    '--queue-seconds',
+    '0',
+  ])
 
   test('invariant 9: reserves memory only for sandboxes that are awake, and refuses clearly when full', async () => {
     const [first] = [await platform.sandbox(), await platform.sandbox(), await platform.sandbox()]
@@ -58,11 +67,6 @@ describe('two hosts with short leases', () => {
   const platform = usePlatform(['--hosts', '2', '--no-restart', '--lease-seconds', '4'])
   const states = async () =>
     Object.fromEntries(await Array.fromAsync(platform.catnap.hosts.list(), ({ name, state }) => [name, state]))
-  const onFirstHost = async (count) => {
-    const made = []
-    while (made.filter(({ info }) => info.host === 'local-1').length < count) made.push(await platform.sandbox())
-    return made.filter(({ info }) => info.host === 'local-1')
-  }
 
   test('both join, and share the sandboxes', async () => {
     expect(await states()).toEqual({ 'local-1': 'ready', 'local-2': 'ready' })
@@ -91,18 +95,13 @@ describe('two hosts with short leases', () => {
     await expectSameKeeper()
   })
 
-  test('invariant 4: a sandbox that is deleted while its host is down never runs again', async () => {
-    const [doomed, kept] = await onFirstHost(2)
-    const expectSameKeeper = await startKeeper(kept)
+  test('invariant 4: a sandbox that is deleted while its host is down never runs again', LONG, async () => {
+    const doomed = await platform.sandboxOn('local-1')
     const [pid] = platform.qemusOf(doomed)
     process.kill(platform.hostdPid, 'SIGKILL')
     expect((await platform.api('DELETE', `/v1/sandboxes/${doomed.id}`)).status).toBe(204)
     expect((await platform.api('GET', `/v1/sandboxes/${doomed.id}`)).status).toBe(404)
-    await expect.poll(states).toEqual({ 'local-1': 'unreachable', 'local-2': 'ready' })
-    expect(await platform.api('POST', `/v1/sandboxes/${kept.id}/wake`)).toMatchObject(
-      failure(503, 'unavailable', /local-1/),
-    )
-    expect((await kept.update({ idleSeconds: 1 })).idleSeconds).toBe(1)
+    await expect.poll(states).toEqual({ 'local-1': 'lost', 'local-2': 'ready' })
     expect((await platform.sandbox()).info.host).toBe('local-2')
 
     // Even the VMs of a hostd that died are saved by a stop.
@@ -110,18 +109,37 @@ describe('two hosts with short leases', () => {
     expect([pid, ...platform.processes()].filter(isAlive)).toEqual([])
     await platform.start()
     expect(fs.existsSync(platform.folderOf(doomed))).toBe(false)
-    await expectSameKeeper()
-    await expect.poll(stateOf(kept)).toBe('frozen')
   })
 
-  test('invariant 3: a sandbox whose host has lost its folder says so', async () => {
-    const [sandbox] = await onFirstHost(1)
+  test('invariant 3: a sandbox whose host has lost its folder says so', LONG, async () => {
+    const sandbox = await platform.sandboxOn('local-1')
     await platform.stop()
     fs.rmSync(platform.hostPath(), { recursive: true })
     await platform.start()
     expect(await sandbox.refresh()).toMatchObject({ state: 'lost', recovery: { reason: expect.any(String) } })
     await expect(sandbox.files.read('/etc/hostname')).rejects.toMatchObject({ status: 409 })
     await sandbox.delete()
+  })
+})
+
+describe('a single host with a short lease', () => {
+  const platform = usePlatform(['--no-restart', '--lease-seconds', '2'])
+
+  test('keeps its sandboxes however long it is down, and any of them can be deleted meanwhile', LONG, async () => {
+    const [kept, ...doomed] = await Promise.all(Array.from({ length: 5 }, () => platform.sandbox({ ephemeral: true })))
+    const expectSameKeeper = await startKeeper(kept)
+    await Promise.all([doomed[0].standby(), doomed[1].pause(), doomed[2].stop()])
+    process.kill(platform.hostdPid, 'SIGKILL')
+    for (const { id } of doomed) expect((await platform.api('DELETE', `/v1/sandboxes/${id}`)).status).toBe(204)
+    expect(await platform.api('POST', `/v1/sandboxes/${kept.id}/wake`)).toMatchObject(
+      failure(503, 'unavailable', /local-1/),
+    )
+    expect((await kept.update({ idleSeconds: 1 })).idleSeconds).toBe(1)
+    await platform.stop()
+    await platform.start()
+    expect(fs.readdirSync(platform.hostPath('sandboxes'))).toEqual([kept.id])
+    await expectSameKeeper()
+    await expect.poll(stateOf(kept)).toBe('frozen')
   })
 })
 

@@ -46,6 +46,8 @@ const VALID = {
   name: 'a',
   label: 'a:b',
   port: 80,
+  checkpoint: 'a',
+  sizeMiB: 128,
 }
 const PREFIXES = { process: 'pr', upload: 'up', lease: 'ls', preview: 'pv', approval: 'ap' }
 
@@ -157,9 +159,8 @@ describe('invariant 4: signed requests', () => {
     for (const [refused, expected] of refusals)
       expect(await toHost('POST', target, refused, json)).toMatchObject(expected)
     const own = `/sandboxes/${sandbox.id}`
-    expect(await toHost('DELETE', own, await signed('host', 'DELETE', own, undefined, { epoch: 0 }))).toMatchObject(
-      failure(409, 'stale_epoch'),
-    )
+    // It ends a stay that is over already.
+    expect((await toHost('DELETE', own, await signed('host', 'DELETE', own, undefined, { epoch: 0 }))).body).toBeNull()
     expect((await sandbox.refresh()).state).toBe('running')
   })
 
@@ -168,8 +169,9 @@ describe('invariant 4: signed requests', () => {
       expect(await platform.api('POST', `/internal/hosts/${name}`, {})).toMatchObject(failure(401, 'unauthenticated'))
     }
     const usage = { ...(await sandbox.usage()), activeCpuMs: 1e12 }
-    const status = { seq: 1e9, atMs: Date.now(), condition: await sandbox.refresh(), usage }
-    const events = { events: [{ sandboxId: sandbox.id, epoch: 0, status, deleted: false }] }
+    const stay = { epoch: 0, seq: 1e9, atMs: Date.now(), sinceMs: 0, run: 1, hardware: null, traceId: 0 }
+    const status = { ...stay, condition: await sandbox.refresh(), usage }
+    const events = { events: [{ sandboxId: sandbox.id, status, deleted: false }] }
     const headers = await signed('worker', 'POST', '/internal/hosts/events', events)
     expect((await platform.api('POST', '/internal/hosts/events', events, { key: null, headers })).status).toBe(200)
     expect((await sandbox.usage()).activeCpuMs).toBeLessThan(1e12)

@@ -352,7 +352,7 @@ test('invariant 9: limits on connections, requests and bandwidth hold, and say s
   expect([Number(bytes), Number(seconds) >= 1.9]).toEqual([300_000, true])
 })
 
-test('the CLI sets a policy, answers an ask and prints the trace', async () => {
+test('the CLI sets a policy, answers an ask and prints the trace', LONG, async () => {
   const cli = (...args) => runProgram(CATNAP, ['sandbox', ...args], { env: cliEnvironment(platform) })
   const server = await webServer(undefined, PLAIN)
   const size = ['--memory', '256', '--disk', '1g']

@@ -5,6 +5,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { DatabaseSync } from 'node:sqlite'
 import { afterAll, beforeAll, expect, onTestFinished, vi } from 'vitest'
+import { listBucket } from '../../bench/bucket.ts'
 import { Catnap } from '../../sdk/index.ts'
 
 export const CATNAP = path.resolve(import.meta.dirname, '../../bin/catnap')
@@ -12,6 +13,8 @@ export const SMALL = { memoryMiB: 256, diskMiB: 1024 }
 
 /** Moves a test that shares its file's set-up from `npm test` to `npm run test:long`. */
 export const LONG = { tags: ['long'] }
+/** A background checkpoint comes a hundred times as long after the last as that one stalled the guest. */
+const BEHIND_A_STALL = { timeout: 240_000 }
 const RESTART = { timeout: 90_000, interval: 100 }
 
 export function readProc(pid, name) {
@@ -26,15 +29,27 @@ export function isAlive(pid) {
   return /^State:\s+[^Z]/m.test(readProc(pid, 'status'))
 }
 
+/**
+ * Booting a base takes longer than most tests, so the hosts of each platform get those that earlier ones in the
+ * same run have built. hostd checks their hashes, as it does those of its own.
+ */
+function shareBases(from, to) {
+  for (const name of fs.globSync('base-*', { cwd: from }).filter((each) => !fs.existsSync(path.join(to, each)))) {
+    fs.mkdirSync(path.join(to, name))
+    for (const file of fs.readdirSync(path.join(from, name)))
+      fs.linkSync(path.join(from, name, file), path.join(to, name, file))
+  }
+}
+
 export class Platform {
   child = null
   output = ''
 
-  constructor(flags = [], { wrapper = [], env = {}, parent = process.env.CATNAP_CACHE } = {}) {
+  constructor(flags = [], { wrapper = [], env = {} } = {}) {
     this.flags = flags
     this.wrapper = wrapper
     this.env = env
-    this.scratch = fs.mkdtempSync(path.join(parent, 'test-'))
+    this.scratch = fs.mkdtempSync(path.join(process.env.CATNAP_CACHE, 'test-'))
     // Longer than a socket's address may be, with a space and a comma, which QEMU's options split at.
     this.home = path.join(this.scratch, `a home, ${'long '.repeat(22)}too`)
   }
@@ -52,6 +67,9 @@ export class Platform {
       port,
       '--accelerator',
       'tcg',
+      // A project's first upload has its image, which would cost every file of tests some seconds of both cores.
+      '--upload-seconds',
+      'never',
       ...flags,
     ]
     this.child = spawn(program, args, { stdio: ['ignore', 'pipe', 'pipe'], env: { ...process.env, ...this.env } })
@@ -61,6 +79,8 @@ export class Platform {
     if (this.child.exitCode !== null) throw new Error(`catnap up failed: ${this.output}`)
     const client = JSON.parse(fs.readFileSync(path.join(this.home, 'client.json'), 'utf8'))
     Object.assign(this, client, { catnap: new Catnap(client) })
+    for (const bases of fs.globSync('hosts/local-*/bases', { cwd: this.home }))
+      shareBases(process.env.CATNAP_TEST_BASES, path.join(this.home, bases))
     return this
   }
 
@@ -74,6 +94,7 @@ export class Platform {
     const errors = this.logs().filter(({ level }) => level === 'error' || level === 'fatal')
     if (errors.length > 0)
       console.log(`The platform logged: ${errors.map((line) => JSON.stringify(line).slice(0, 600)).join('\n')}`)
+    shareBases(this.hostPath('bases'), process.env.CATNAP_TEST_BASES)
     fs.rmSync(this.scratch, { recursive: true, force: true })
   }
 
@@ -96,6 +117,29 @@ export class Platform {
     const sandbox = await this.catnap.sandboxes.create({ ...SMALL, idleSeconds: 600, ...settings })
     onTestFinished(() => sandbox[Symbol.asyncDispose]())
     return sandbox
+  }
+
+  /** As `sandbox`, on this one of several hosts. Those that land elsewhere fill the others up, and are then deleted. */
+  async sandboxOn(host, settings = {}) {
+    await using misplaced = new AsyncDisposableStack()
+    for (;;) {
+      const sandbox = await this.sandbox(settings)
+      if (sandbox.info.host === host) return sandbox
+      misplaced.use(sandbox.info.mounts.length > 0 ? (await sandbox.delete(), await this.sandbox()) : sandbox)
+    }
+  }
+
+  /** Deletes them when the test ends. */
+  owning(sandboxes) {
+    onTestFinished(async () => {
+      for (const sandbox of sandboxes) await sandbox[Symbol.asyncDispose]()
+    })
+    return sandboxes
+  }
+
+  /** The objects in R2 whose keys have this text. */
+  stored(text = '') {
+    return listBucket(this.home).filter(({ key }) => key.includes(text))
   }
 
   async project(settings = {}) {
@@ -240,6 +284,18 @@ export async function untilFile(sandbox, file) {
   await sh(sandbox, `until [ -e ${file} ]; do sleep 0.1; done`, { timeoutSeconds: 90 })
 }
 
+/** Reads through the disk's layers, and not from the guest's cache. */
+export function readFromDisk(sandbox, cmd) {
+  return sh(sandbox, `sync; echo 1 >/proc/sys/vm/drop_caches; cd /home/user; ${cmd}`, { user: 'root' })
+}
+
+/** Waits for an upload of a snapshot that has all that the sandbox has done so far. */
+export async function untilDurable(sandbox) {
+  const fellAsleep = sandbox.info.state === 'standby' && (await Array.fromAsync(sandbox.trace())).at(-1)
+  const now = fellAsleep ? fellAsleep.at : new Date().toISOString()
+  await expect.poll(async () => ((await sandbox.refresh()).durableAt ?? '') >= now, BEHIND_A_STALL).toBe(true)
+}
+
 export function stateOf(sandbox) {
   return async () => {
     const { state, tier } = await sandbox.refresh()
@@ -254,26 +310,34 @@ export function failure(status, code, message = /./) {
   }
 }
 
+/** With built-in modules alone, since the usual ones take seconds to load under emulation. */
 const KEEPER = `
-import hashlib, os, socket, sys
-held = os.urandom(1 << 20) * int(sys.argv[1])
-listener = socket.create_server(('127.0.0.1', 7000))
-if os.fork():
-    os._exit(0)
+import _socket, posix, sys, zlib
+held = posix.urandom(1 << 20) * int(sys.argv[1])
+listener = _socket.socket()
+listener.bind(('127.0.0.1', 7000))
+listener.listen()
+if posix.fork():
+    posix._exit(0)
 calls = 0
 while True:
-    with listener.accept()[0] as caller:
-        calls += 1
-        caller.sendall(f'{os.getpid()} {hashlib.md5(held).hexdigest()} {calls}'.encode())
+    caller, _ = listener._accept()
+    calls += 1
+    posix.write(caller, f'{posix.getpid()} {zlib.crc32(held)} {calls}'.encode())
+    posix.close(caller)
 `
 
 /** Starts a process that has random bytes in memory alone. Returns a check that it is still the same one. */
 export async function startKeeper(sandbox, heldMiB = 1) {
-  await sh(sandbox, ['python3', '-c', KEEPER, String(heldMiB)])
-  const ask = () => sh(sandbox, 'cat </dev/tcp/127.0.0.1/7000')
-  const [pid, checksum] = (await ask()).split(' ')
-  let calls = 1
-  return async () => expect(await ask()).toBe(`${pid} ${checksum} ${++calls}`)
+  await sh(sandbox, ['python3', '-ISc', KEEPER, String(heldMiB)])
+  const ask = (own) => sh(own, 'cat </dev/tcp/127.0.0.1/7000')
+  const [pid, checksum] = (await ask(sandbox)).split(' ')
+  const checkOf = (own, calls) =>
+    Object.assign(async () => expect(await ask(own)).toBe(`${pid} ${checksum} ${++calls}`), {
+      /** A check for a copy, or for the same sandbox after a rollback to this instant. */
+      in: (copy) => checkOf(copy, calls),
+    })
+  return checkOf(sandbox, 1)
 }
 
 /** The guest's clock, read by the first command after a wake, must lie between two readings of the host's. */

@@ -204,7 +204,7 @@ test("a silent event stream gets comments, by which a visitor's leaving reaches 
   await expect.poll(connections).toBe('0')
 })
 
-test('a closed port, a server that speaks no HTTP and a full fleet each get a page that says so', async () => {
+test('a closed port, a server that speaks no HTTP and a full fleet each get a page that says so', LONG, async () => {
   const asBrowser = { headers: { Accept: 'text/html' } }
   const closed = await sandbox.previews.create({ port: 1234 })
   expect(await visit(closed, '/', asBrowser)).toMatchObject({

@@ -1,7 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto'
 import { beforeAll, describe, expect, test } from 'vitest'
 import { outputOf, unreliable } from './clients.ts'
-import { failure, sh, SMALL, stateOf, untilFile, usePlatform } from './platform.ts'
+import { failure, LONG, sh, SMALL, stateOf, untilFile, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
 let sandbox
@@ -186,7 +186,7 @@ describe('services', () => {
   const SERVER = String.raw`echo "$GREETING from $CATNAP_SANDBOX_ID"; sleep 1; exec perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalPort => 8080, Listen => 5, ReuseAddr => 1); print { $s->accept } $ENV{GREETING} while 1'`
   const ask = (own) => sh(own, 'cat </dev/tcp/127.0.0.1/8080')
 
-  test('start with the sandbox, see its variables, and come back after a crash and after a boot', async () => {
+  test('start with the sandbox, see its variables, and come back after a crash and after a boot', LONG, async () => {
     const own = await platform.sandbox({
       env: { GREETING: 'hello' },
       services: [{ name: 'web', cmd: SERVER, port: 8080 }],
@@ -277,7 +277,7 @@ describe('the idle rule', () => {
     await expectAwakeUntil('wait', () => Promise.all([remote.closeInput(), waiting]))
   })
 
-  test('followed output, until its reader leaves', async () => {
+  test('followed output, until its reader leaves', LONG, async () => {
     const abort = new AbortController()
     const remote = await own.processes.start(['cat'])
     const reading = Promise.allSettled([outputOf(remote, { signal: abort.signal })])

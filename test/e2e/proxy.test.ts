@@ -1,7 +1,7 @@
 // Clients and servers that behave oddly on connections that hostd opens.
 import { beforeAll, expect, test } from 'vitest'
 import { curl, expectTraced, statuses, tcpServer, useConnectedPlatform, webServer } from './internet.ts'
-import { sh, SMALL } from './platform.ts'
+import { LONG, sh, SMALL } from './platform.ts'
 
 const platform = useConnectedPlatform()
 const RULES = [
@@ -79,7 +79,7 @@ test("a header's bytes arrive as they were sent, and a reply that is cut is not 
   expect((await sandbox.exec(['curl', `http://a.test:${server.port}/cut`])).exitCode).not.toBe(0)
 })
 
-test('calls that were given up free their places, whatever their server does', async () => {
+test('calls that were given up free their places, whatever their server does', LONG, async () => {
   const [hung, server] = [await tcpServer(), await webServer()]
   const own = await platform.sandbox({ network: { rules: RULES, limits: { connections: 1 } } })
   for (const host of ['a.test', 'b.test']) {

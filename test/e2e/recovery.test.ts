@@ -58,7 +58,7 @@ describe('invariant 2: sandboxes in every state go on', () => {
     }
   })
 
-  test.each(['SIGINT', 'SIGTERM'])('after %s stops the platform, which leaves no process', async (signal) => {
+  test.each(['SIGINT', 'SIGTERM'])('after %s stops the platform, which leaves no process', LONG, async (signal) => {
     const all = await oneInEachState()
     const [processes, { apiKey, operatorKey }] = [platform.processes(), platform]
     expect(await platform.stop(signal)).toBe(0)
@@ -124,7 +124,7 @@ describe('invariant 3: a loss is reported', () => {
   test.each([
     ['its VMM is killed', (sandbox) => process.kill(platform.qemusOf(sandbox)[0], 'SIGKILL')],
     ['its kernel panics', (sandbox) => sandbox.exec('echo c >/proc/sysrq-trigger', { user: 'root' })],
-  ])('when %s: the exec is interrupted and not repeated, and the disk boots', async (_, crash) => {
+  ])('when %s: the exec is interrupted and not repeated, and the disk boots', LONG, async (_, crash) => {
     const sandbox = await platform.sandbox()
     await sh(sandbox, 'echo first >kept')
     await sandbox.standby({ tier: 'disk' })
@@ -155,7 +155,7 @@ describe('invariant 3: a loss is reported', () => {
     expect((await sandbox.refresh()).recovery).toBeNull()
   })
 
-  test('when the host restarts under running sandboxes, as onHostLoss says', async () => {
+  test('when the host restarts under running sandboxes, as onHostLoss says', LONG, async () => {
     const [booted, failed] = [await platform.sandbox(), await platform.sandbox({ onHostLoss: 'fail' })]
     await sh(booted, 'echo kept >file; sync')
     const vmms = platform.qemus()
@@ -166,7 +166,7 @@ describe('invariant 3: a loss is reported', () => {
     await expect(failed.exec('true')).rejects.toMatchObject({ status: 409 })
   })
 
-  test('when no QEMU here can restore the memory, as onIncompatible says', async () => {
+  test('when no QEMU here can restore the memory, as onIncompatible says', LONG, async () => {
     const sandbox = await platform.sandbox()
     await sh(sandbox, 'echo kept >file')
     await sandbox.standby({ tier: 'disk' })

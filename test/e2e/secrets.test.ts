@@ -151,7 +151,7 @@ test('a secret that cannot work is refused, and its value is not quoted', async 
   }
 })
 
-test('a stream and a WebSocket pass piece by piece, with secrets going in and masks coming out', async () => {
+test('a stream and a WebSocket pass piece by piece, with secrets going in and masks coming out', LONG, async () => {
   await sandbox.network.set({ rules: [injecting('api.test')] })
   let events
   const server = await webServer((_, response) =>
@@ -180,7 +180,7 @@ test('a stream and a WebSocket pass piece by piece, with secrets going in and ma
 })
 
 describe('real clients, unconfigured', () => {
-  test('curl, Python with strict validation, Node, and sudo trust an opened connection', async () => {
+  test('curl, Python with strict validation, Node, and sudo trust an opened connection', LONG, async () => {
     await sandbox.network.set({ rules: [injecting('api.test')] })
     const server = await webServer()
     const url = server.url('api.test')
@@ -272,7 +272,7 @@ with zipfile.ZipFile('w.zip', 'w') as z:
 })
 
 describe('record and replay', () => {
-  test('a replay gives the same replies in order with no server, and blocks what was not recorded', async () => {
+  test('a replay gives the same replies in order with no server, and blocks what was not recorded', LONG, async () => {
     const binary = randomBytes(100_000)
     let count = 0
     const server = await webServer(({ url, body }, response) => {

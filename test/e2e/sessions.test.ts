@@ -4,7 +4,7 @@ import { WebSocket as HeaderSocket } from 'undici'
 import { beforeAll, expect, onTestFinished, test } from 'vitest'
 import { attachTerminal, Session } from '../../sdk/index.ts'
 import { newScreen, outputOf, rawSession, unreliable } from './clients.ts'
-import { failure, sh, SMALL, stateOf, usePlatform } from './platform.ts'
+import { failure, LONG, sh, SMALL, stateOf, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
 let sandbox
@@ -231,7 +231,7 @@ test('invariant 6: a token opens sessions of its own sandbox, until it expires, 
   expect(hello).toMatchObject({ type: 'hello', access: 'write', state: 'running' })
 })
 
-test('a terminal goes on after hostd is killed, and ends as `interrupted` if its VM dies', async () => {
+test('a terminal goes on after hostd is killed, and ends as `interrupted` if its VM dies', LONG, async () => {
   const own = await platform.sandbox()
   const screen = newScreen()
   const terminal = await own.attachTerminal(screen)

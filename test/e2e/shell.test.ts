@@ -96,7 +96,7 @@ test('connect --last joins the newest terminal, and run -t gives its command one
   expect(await otherSandboxes()).toEqual([])
 })
 
-test('run creates a sandbox, streams, exits with the status and deletes it', async () => {
+test('run creates a sandbox, streams, exits with the status and deletes it', LONG, async () => {
   fs.writeFileSync(
     local('.env'),
     '\uFEFF# settings\r\nexport A="two\\nlines"\r\nB=file\r\nNODE_OPTIONS=--require=/only/in/the/sandbox\r\n',
@@ -142,7 +142,7 @@ test('run leaves no sandbox after a signal, a closed pipe or a command that cann
   expect(await otherSandboxes()).toEqual([])
 })
 
-test('cp copies files and folders both ways, and shows a bar on a terminal', async () => {
+test('cp copies files and folders both ways, and shows a bar on a terminal', LONG, async () => {
   await succeed(
     String.raw`mkdir -p from/{empty,node_modules,'a b'}; cd from; echo x >$'-odd\n猫 %#?'; echo y >@at; head -c 9M /dev/urandom >big; chmod 751 big; ln -s /etc/hostname link; touch node_modules/no`,
   )
@@ -189,7 +189,7 @@ test('processes, services, leases, tokens and file tools have commands', LONG, a
   expect(await succeed('catnap sandbox files search box needle stack')).toBe('hay:1:needle')
 })
 
-test('processes, services and leases are shown and ended by commands', async () => {
+test('processes, services and leases are shown and ended by commands', LONG, async () => {
   const id = await succeed('catnap sandbox process start box -- sleep 999')
   await succeed(`catnap sandbox process kill box ${id} --signal TERM`)
   expect(await bash(`catnap sandbox process wait box ${id}`)).toMatchObject({ status: 143 })

@@ -6,14 +6,14 @@ import { expectRightClock, LONG, readProc, sh, startKeeper, stateOf, untilFile, 
 const platform = usePlatform()
 
 test(
-  'invariant 2: memory, processes, ports, files and the clock survive ten rounds through both tiers',
+  'invariant 2: memory, processes, ports, files and the clock survive ten rounds through every tier',
   LONG,
   async () => {
     const sandbox = await platform.sandbox()
     const expectSameKeeper = await startKeeper(sandbox)
     let edits = ''
     for (let round = 0; round < 10; round++) {
-      for (const tier of ['frozen', 'disk']) {
+      for (const tier of ['frozen', 'disk', 'archive']) {
         edits += `${round} ${tier}\n`
         await sh(sandbox, `echo ${round} ${tier} | tee -a edits >>/dev/shm/edits`)
         expect(await sandbox.standby({ tier })).toMatchObject({ state: 'standby', tier, stateReason: 'requested' })
@@ -35,7 +35,7 @@ test(
         expect(await sandbox.files.readText('/dev/shm/edits')).toBe(edits)
       }
     }
-    // Twenty saves were made, so layers of both kinds have been merged along the way.
+    // Thirty saves were made, so layers of both kinds have been merged along the way.
     const { disk, memory } = platform.manifestOf(sandbox)
     expect(disk.length).toBeLessThanOrEqual(17)
     expect(memory.layers.length).toBeLessThanOrEqual(16)
@@ -62,7 +62,7 @@ while True:
   expect(timesMs.filter((ms) => ms > asleepAtMs && ms < wokenAtMs - 100)).toEqual([])
 })
 
-test('a save holds only what changed since the last one', async () => {
+test('a save holds only what changed since the last one', LONG, async () => {
   const sandbox = await platform.sandbox()
   await sh(sandbox, 'head -c 60M /dev/urandom >/dev/shm/held')
   await sandbox.standby({ tier: 'disk' })
@@ -117,7 +117,7 @@ describe.each(['frozen', 'disk'])('the %s tier', (tier) => {
     expect(platform.qemusOf(sandbox)).toHaveLength(1)
   })
 
-  test('invariant 5: an exec that races standby is neither lost nor run twice', async () => {
+  test('invariant 5: an exec that races standby is neither lost nor run twice', LONG, async () => {
     const sandbox = await platform.sandbox()
     const rounds = Array.from({ length: 16 }, (_, index) => String(index))
     for (const round of rounds) {

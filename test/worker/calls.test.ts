@@ -1,10 +1,10 @@
 // The state machine behind idempotency keys and 202s, on a clock that the test drives.
-import { DatabaseSync } from 'node:sqlite'
 import * as fc from 'fast-check'
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { ApiError } from '../../protocol/errors.ts'
 import { Calls } from '../../worker/calls/calls.ts'
 import { Sealer } from '../../worker/secrecy/sealer.ts'
+import { newSql } from './sql.ts'
 
 const wait = (ms) => new Promise((resolve) => setTimeout(resolve, ms))
 /** Without encryption, whose threads the test's clock could not wait for. */
@@ -20,12 +20,7 @@ beforeEach(() => {
 afterEach(() => vi.useRealTimers())
 
 function newStorage() {
-  const database = new DatabaseSync(':memory:')
-  const exec = (query, ...values) => {
-    const rows = query.includes('CREATE') ? (database.exec(query) ?? []) : database.prepare(query).all(...values)
-    return Object.assign(rows, { toArray: () => rows, one: () => rows[0] })
-  }
-  return { sql: { exec, databaseSize: 0 }, getAlarm: async () => null, setAlarm: async () => {} }
+  return { sql: newSql(), getAlarm: async () => null, setAlarm: async () => {} }
 }
 
 /** Like a guest: an operation's effect begins once, whoever asks, and ends a set time later. */

@@ -45,6 +45,8 @@ export const sandboxes = sqliteTable(
     state: text('state').notNull(),
     /** The sandbox as the API shows it. */
     json: text('json').notNull(),
+    /** What its memory needs of a host, as JSON. Null if it has none. */
+    hardware: text('hardware'),
     createdAt: integer('created_at').notNull(),
   },
   (table) => [
@@ -52,6 +54,13 @@ export const sandboxes = sqliteTable(
     index('sandboxes_by_state').on(table.projectId, table.state, table.createdAt, table.id),
   ],
 )
+
+/** The checkpoints that have memory, so that the operator can be told which hosts they need. */
+export const checkpoints = sqliteTable('checkpoints', {
+  id: text('id').primaryKey(),
+  region: text('region').notNull(),
+  hardware: text('hardware').notNull(),
+})
 
 /** One row of totals for each sandbox, which outlives it. */
 export const usage = sqliteTable(

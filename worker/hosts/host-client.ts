@@ -1,10 +1,35 @@
-import { ApiError, errorFromReply, messageOf } from '../../protocol/errors.ts'
+import { ApiError, errorFromReply, messageOf, parseErrorBody } from '../../protocol/errors.ts'
 import { sign } from '../../protocol/signing.ts'
 import type { Env } from '../env.ts'
 import { signingKey } from './host-keys.ts'
 
 /** Under the 100 s after which Cloudflare cuts a silent origin. Repeating a call to hostd does no harm. */
 export const REQUEST_TIMEOUT_MS = 90_000
+
+/** After these, the sandbox's object may find it elsewhere, or make room for it. */
+export const NEEDS_OBJECT = [
+  'unavailable',
+  'not_found',
+  'moving',
+  'stale_epoch',
+  'no_capacity',
+  'incompatible_snapshot',
+  'snapshot_damaged',
+] as const
+
+/** Cloudflare's statuses for an origin that it could not connect to. */
+const NOT_CONNECTED = [521, 523, 530]
+/** A connection that ends this soon was refused or closed by the host's own kernel, and not lost on the way. */
+const PROMPT_MS = 1000
+
+/**
+ * A failure before hostd's headers. It sends those before it passes a call to a guest, so such a call has not begun.
+ * Where a network may have lost the headers, the failure is an ordinary one.
+ */
+export class Unbegun extends ApiError {}
+
+/** A reply that had begun, and was cut or took too long. */
+export class Unfinished extends ApiError {}
 
 /** All that is needed to call one sandbox on its host. */
 export interface HostRoute {
@@ -24,6 +49,7 @@ export interface HostRequest {
   stream?: ReadableStream | null
   headers?: Record<string, string>
   timeoutMs?: number
+  signal?: AbortSignal
 }
 
 /**
@@ -45,18 +71,29 @@ export async function sendToHost<Result>(
 
   const abort = new AbortController()
   const timer = timeoutMs === undefined ? null : setTimeout(() => abort.abort(), timeoutMs)
+  const signal = request.signal ? AbortSignal.any([abort.signal, request.signal]) : abort.signal
+  const startedMs = Date.now()
+  let isUnbegun: boolean | null = null
   try {
-    const init = { method, headers, body: body?.length ? body : stream, signal: abort.signal, redirect: 'manual' }
-    const response = await fetch(url, init)
-    if (response.ok || response.webSocket) return await read(response)
-    throw errorFromReply(`The host ${hostName}`, response.status, await response.text())
-  } catch (error) {
-    // A refused signature is about clocks or a hostd that has just started, not about the caller's key.
-    if (error instanceof ApiError && error.code !== 'unauthenticated') throw error
-    const reason = abort.signal.aborted ? 'it did not answer in time' : messageOf(error).replace(/\.$/, '')
-    throw new ApiError('unavailable', `The host ${hostName} cannot be reached (${reason}). Try again.`, {
-      cause: error,
+    const response = await fetch(url, {
+      method,
+      headers,
+      body: body?.length ? body : stream,
+      signal,
+      redirect: 'manual',
     })
+    isUnbegun = false
+    if (response.ok || response.webSocket) return await read(response)
+    const text = await response.text()
+    isUnbegun = NOT_CONNECTED.includes(response.status) || parseErrorBody(text) !== null
+    throw errorFromReply(`The host ${hostName}`, response.status, text)
+  } catch (error) {
+    const Failure = (isUnbegun ?? (!signal.aborted && Date.now() - startedMs < PROMPT_MS)) ? Unbegun : ApiError
+    // A refused signature is about clocks or a hostd that has just started, not about the caller's key.
+    if (error instanceof ApiError && error.code !== 'unauthenticated') throw new Failure(error.code, error.message)
+    const reason = signal.aborted ? 'it did not answer in time' : messageOf(error).replace(/\.$/, '')
+    const Kind = isUnbegun === false && !(error instanceof ApiError) ? Unfinished : Failure
+    throw new Kind('unavailable', `The host ${hostName} cannot be reached (${reason}). Try again.`, { cause: error })
   } finally {
     clearTimeout(timer)
   }

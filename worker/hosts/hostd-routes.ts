@@ -1,50 +1,26 @@
 // The routes that hostd calls. They are no part of the public API.
-import type { Context } from 'hono'
-import type { z } from 'zod'
-import { ApiError } from '../../protocol/errors.ts'
 import { Events, Inventory, Join, type MachineEvent, Renewal } from '../../protocol/host-api.ts'
 import { LoanRequest, RecordingRequest } from '../../protocol/host-network.ts'
 import { parseInput, parseJson, readLimited } from '../../protocol/parse.ts'
-import { claimedHostId, verify } from '../../protocol/signing.ts'
 import type { Env } from '../env.ts'
-import { ExpiringCache } from '../http/expiring-cache.ts'
 import { fanOut } from '../http/fan-out.ts'
 import { logFailure, unwrap } from '../http/outcome.ts'
-import type { App, AppEnv } from '../http/route.ts'
+import type { App } from '../http/route.ts'
 import type { BorrowingRights } from '../network/references.ts'
 import { Library, noRecording } from '../recordings/library.ts'
 import { recordLastUsage } from '../usage/usage.ts'
-import { signingKey } from './host-keys.ts'
-import { findHost, type HostRow, join } from './hosts.ts'
-
-const MAX_BODY_BYTES = 1 << 20
-
-const knownHosts = new ExpiringCache<HostRow>(30_000)
-
-async function readSigned<Schema extends z.ZodType>(
-  c: Context<AppEnv>,
-  schema: Schema,
-): Promise<{ host: HostRow; sentAtMs: number; payload: z.infer<Schema> }> {
-  const authorization = c.req.header('Authorization')
-  const hostId = claimedHostId(authorization)
-  let body = new Uint8Array()
-  const { atMs } = await verify(await signingKey(c.env, hostId), authorization, async () => {
-    body = await readLimited(c.req.raw.body, MAX_BODY_BYTES)
-    return { hostId, to: 'worker', method: c.req.method, target: c.req.path, body }
-  })
-  const host = await knownHosts.getOrLoad(hostId, () => findHost(c.env, hostId))
-  if (!host) throw new ApiError('unauthenticated', 'This host is not known here.')
-  return { host, sentAtMs: atMs, payload: parseInput(schema, parseJson(body)) }
-}
+import { type HostRow, join } from './hosts.ts'
+import { readSigned } from './signed.ts'
 
 /** Returns the sandboxes whose events must be sent again. A repeated event changes nothing. */
 async function deliverEvents(env: Env, hostId: string, events: MachineEvent[]): Promise<string[]> {
   const retry: string[] = []
-  // Each event holds the whole status, so a sandbox's last one is enough.
-  await fanOut(new Map(events.map((event) => [event.sandboxId, event])).values(), async (event) => {
+  // Each event holds the whole status, so a stay's last one is enough.
+  const latest = new Map(events.map((event) => [`${event.sandboxId} ${event.status.epoch}`, event]))
+  await fanOut(latest.values(), async (event) => {
     try {
-      if (event.deleted) await recordLastUsage(env, hostId, event)
-      else await env.SANDBOXES.getByName(event.sandboxId).report(hostId, event)
+      const isLive = await env.SANDBOXES.getByName(event.sandboxId).report(hostId, event)
+      if (!isLive && event.deleted) await recordLastUsage(env, hostId, event)
     } catch (error) {
       logFailure('an event was not taken', error, { sandbox: event.sandboxId })
       retry.push(event.sandboxId)

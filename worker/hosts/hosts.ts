@@ -9,7 +9,7 @@ import { database, readPage, toTime, toTimeOrNull } from '../database/database.t
 import { hosts } from '../database/tables.ts'
 import type { Env } from '../env.ts'
 import { hostKey } from './host-keys.ts'
-import type { LeasedHost } from './placement-object.ts'
+import type { LeasedHost } from './standing.ts'
 
 const TOKEN_LIFETIME_MS = 3_600_000
 
@@ -26,16 +26,21 @@ export function draftHost({ name, region }: CreateHost, id = newId('host')): Hos
   return { id, name, region, joinToken: `catnap_join_${randomText(40)}`, draftedAt: Date.now() }
 }
 
-function toHost({ id, name, region, createdAt }: HostRow, lease: LeasedHost | undefined): Host {
-  const state = lease ? (lease.expiresAtMs > Date.now() ? 'ready' : 'unreachable') : 'joining'
-  const { url = null, accelerator = null, capacity = null, expiresAtMs = null } = lease ?? {}
+function stateOf(lease: LeasedHost | undefined): Host['state'] {
+  if (!lease) return 'joining'
+  if (lease.expiresAtMs <= Date.now()) return lease.isLost ? 'lost' : 'unreachable'
+  return lease.isDraining ? 'draining' : 'ready'
+}
+
+export function toHost({ id, name, region, createdAt }: HostRow, lease: LeasedHost | undefined): Host {
+  const { url = null, repertoire, capacity = null, expiresAtMs = null } = lease ?? {}
   return {
     id,
     name,
     region,
-    state,
+    state: stateOf(lease),
     url,
-    accelerator,
+    accelerator: repertoire?.accelerator ?? null,
     capacity,
     leaseExpiresAt: toTimeOrNull(expiresAtMs),
     createdAt: toTime(createdAt),

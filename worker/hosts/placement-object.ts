@@ -1,90 +1,190 @@
 import { DurableObject } from 'cloudflare:workers'
 import { ApiError } from '../../protocol/errors.ts'
-import { type Inventory, INVENTORY_BATCH, type Lease, type Renewal } from '../../protocol/host-api.ts'
+import type { Lease, Renewal, Stay } from '../../protocol/host-api.ts'
+import { setAlarmBy } from '../calls/alarm.ts'
 import type { Env } from '../env.ts'
-import { attempt, type Outcome } from '../http/outcome.ts'
+import { fanOut } from '../http/fan-out.ts'
+import { attempt, log, logFailure, type Outcome } from '../http/outcome.ts'
+import { Assignments } from './assignments.ts'
+import { fencedAtMs, hasRoom, type LeasedHost, mayRevoke, type Need, rank, renewedTerm, suits } from './standing.ts'
 
-const HOST_PREFIX = 'host-v1:'
+const PREFIX = { host: 'host-v1:', removed: 'removed-v1:' }
+const ROUND_MS = 2000
 
-export interface LeasedHost extends Omit<Renewal, 'removed'> {
-  id: string
-  name: string
-  expiresAtMs: number
-  /** By the host's clock. A renewal must be later than the last, which shuts out replays. */
-  sentAtMs: number
-}
+/** What a sandbox whose host does not answer needs to know. */
+export type Standing = 'lost' | (Pick<LeasedHost, 'url' | 'renewedAtMs' | 'expiresAtMs'> & { mayBeRevoked: boolean })
 
 /** Owns one region's leases, and which host has which sandbox. It is not on the path of a wake. */
 export class PlacementObject extends DurableObject<Env> {
   /** Memory placed on each host since its last report, so that a burst of creates spreads out. */
   readonly #placedMiB = new Map<string, number>()
+  readonly #evacuating = new Set<string>()
+  #opened: Assignments | undefined
+
+  /** Used only where there is a host, so that asking after a region without any stores nothing. */
+  get #assignments(): Assignments {
+    return (this.#opened ??= new Assignments(this.ctx.storage.sql))
+  }
 
   host(id: string): LeasedHost | undefined {
-    return this.ctx.storage.kv.get(HOST_PREFIX + id)
+    return this.ctx.storage.kv.get(PREFIX.host + id)
   }
 
   hosts(): LeasedHost[] {
-    return Array.from(this.ctx.storage.kv.list<LeasedHost>({ prefix: HOST_PREFIX }), ([, host]) => host)
+    return Array.from(this.ctx.storage.kv.list<LeasedHost>({ prefix: PREFIX.host }), ([, host]) => host)
+  }
+
+  countSandboxes(hostId: string): number {
+    return this.host(hostId) ? this.#assignments.count(hostId, 'live') : 0
+  }
+
+  #put(host: LeasedHost): void {
+    this.ctx.storage.kv.put(PREFIX.host + host.id, host)
+  }
+
+  #isRemoved(id: string): boolean {
+    return this.ctx.storage.kv.get(PREFIX.removed + id) !== undefined
+  }
+
+  #peersOf(id: string): LeasedHost[] {
+    return this.hosts().filter((host) => host.id !== id && host.expiresAtMs > Date.now() && !this.#isRemoved(host.id))
   }
 
   renew(id: string, name: string, sentAtMs: number, { removed, ...report }: Renewal): Promise<Outcome<Lease>> {
-    return attempt(() => {
-      const { sql, kv } = this.ctx.storage
+    return attempt(async () => {
       const last = this.host(id)
-      if (last && sentAtMs <= last.sentAtMs) {
+      if (this.#isRemoved(id)) throw new ApiError('unauthenticated', 'This host has been removed.')
+      if (last && sentAtMs <= last.sentAtMs)
         throw new ApiError('unauthenticated', 'The renewal is a replay, or older than the last one.')
-      }
-      // The first renewal makes the table, so that asking after a region without hosts stores nothing.
-      if (!last) {
-        sql.exec(`
-          CREATE TABLE IF NOT EXISTS assignments_v1 (
-            sandbox TEXT, host TEXT, epoch INTEGER NOT NULL, deleted INTEGER NOT NULL, PRIMARY KEY (sandbox, host)) WITHOUT ROWID;
-          CREATE INDEX IF NOT EXISTS deleted_by_host ON assignments_v1 (host) WHERE deleted;`)
-      }
+      if (last && last.incarnation !== report.incarnation) this.#supersede(last)
       const leaseMs = Number(this.env.LEASE_SECONDS) * 1000
-      kv.put<LeasedHost>(HOST_PREFIX + id, { ...report, id, name, sentAtMs, expiresAtMs: Date.now() + leaseMs })
+      const term = renewedTerm(last, Date.now(), leaseMs)
+      this.#put({ ...report, ...term, id, name, sentAtMs, isDraining: last?.isDraining ?? false, isLost: false })
       this.#placedMiB.delete(id)
-      for (const sandboxId of removed)
-        sql.exec('DELETE FROM assignments_v1 WHERE sandbox = ? AND host = ? AND deleted', sandboxId, id)
-      const deleted = sql.exec<{ sandbox: string }>(
-        'SELECT sandbox FROM assignments_v1 WHERE host = ? AND deleted LIMIT ?',
-        id,
-        INVENTORY_BATCH,
-      )
-      return { leaseMs, deleted: deleted.toArray().map(({ sandbox }) => sandbox) }
+      for (const stay of removed) this.#assignments.forget(stay, id)
+      for (const other of this.hosts()) if (!other.isLost && mayRevoke(other, term)) this.#revoke(other)
+      const deleted = this.#assignments.list(id, 'ended')
+      await this.#rearm(0)
+      return { leaseMs, deleted, hasPeers: this.#peersOf(id).length > 0 }
     })
   }
 
-  /** Those of a host's sandboxes that it must not keep. */
-  disowned(hostId: string, sandboxes: Inventory['sandboxes']): string[] {
-    const query = 'SELECT 1 FROM assignments_v1 WHERE sandbox = ? AND host = ? AND epoch = ? AND NOT deleted'
-    return sandboxes
-      .filter(({ id, epoch }) => this.ctx.storage.sql.exec(query, id, hostId, epoch).toArray().length === 0)
-      .map(({ id }) => id)
+  /** A host that joined afresh has none of its sandboxes, but the old one may still be running them somewhere. */
+  #supersede(old: LeasedHost): void {
+    if (this.countSandboxes(old.id) > 0 && Date.now() <= fencedAtMs(old))
+      throw new ApiError('unavailable', 'This host has joined afresh, and must wait for its earlier lease to run out.')
+    this.#revoke(old)
   }
 
-  /**
-   * Assigns the sandbox to the leased host with the most free memory, leaving out those that refused it.
-   * Reports are seconds old, so whether there is room is for the host itself to say.
-   */
-  place(sandboxId: string, epoch: number, memoryMiB: number, refusedBy: string[]): LeasedHost | undefined {
-    const freeMiB = ({ id, capacity }: LeasedHost): number =>
-      capacity.memoryMiB - capacity.reservedMemoryMiB - (this.#placedMiB.get(id) ?? 0)
-    const [host] = this.hosts()
-      .filter(({ id, expiresAtMs }) => expiresAtMs > Date.now() && !refusedBy.includes(id))
-      .toSorted((a, b) => freeMiB(b) - freeMiB(a))
-    if (!host) return undefined
-    this.release(sandboxId, null)
-    this.ctx.storage.sql.exec('INSERT OR REPLACE INTO assignments_v1 VALUES (?, ?, ?, 0)', sandboxId, host.id, epoch)
-    this.#placedMiB.set(host.id, (this.#placedMiB.get(host.id) ?? 0) + memoryMiB)
+  #revoke(host: LeasedHost): void {
+    log('info', "a host's sandboxes are taken from it", { host: host.name, sandboxes: this.countSandboxes(host.id) })
+    this.#put({ ...host, isLost: true })
+    this.#assignments.loseAll(host.id)
+  }
+
+  /** Those of a host's sandboxes that it must not keep. */
+  disowned(hostId: string, stays: Stay[]): Stay[] {
+    return stays.filter((stay) => !this.#assignments.isLive(stay, hostId))
+  }
+
+  standing(hostId: string, stay: Stay): Standing {
+    const host = this.host(hostId)
+    if (!host || !this.#assignments.isLive(stay, hostId)) return 'lost'
+    const { url, renewedAtMs, expiresAtMs } = host
+    return { url, renewedAtMs, expiresAtMs, mayBeRevoked: this.#isRemoved(hostId) || this.#peersOf(hostId).length > 0 }
+  }
+
+  #rank(need: Need): LeasedHost[] {
+    return rank(this.#peersOf(''), need, Date.now(), (id) => this.#placedMiB.get(id) ?? 0)
+  }
+
+  /** Assigns the sandbox to the best host. `incompatible` means that no host could run its memory even if it were up. */
+  place(stay: Stay, need: Need): LeasedHost | 'none' | 'incompatible' {
+    const [host] = this.#rank(need)
+    if (!host) {
+      const known = this.hosts().filter(({ isLost }) => !isLost)
+      return known.length > 0 && !known.some((each) => suits(each, need)) ? 'incompatible' : 'none'
+    }
+    this.#assignments.assign(stay, host.id)
+    this.#placedMiB.set(host.id, (this.#placedMiB.get(host.id) ?? 0) + need.size.memoryMiB)
     return host
   }
 
-  /** Any host but the one that has confirmed the delete is told with its next lease. */
-  release(sandboxId: string, confirmedBy: string | null): void {
-    const { sql, kv } = this.ctx.storage
-    if (Array.from(kv.list({ prefix: HOST_PREFIX, limit: 1 })).length === 0) return
-    sql.exec('DELETE FROM assignments_v1 WHERE sandbox = ? AND host = ?', sandboxId, confirmedBy)
-    sql.exec('UPDATE assignments_v1 SET deleted = 1 WHERE sandbox = ?', sandboxId)
+  /** A host that seems to have room for it now. Nothing is assigned. */
+  findRoom(need: Need): string | undefined {
+    return this.#rank(need).find((host) => hasRoom(host, need.size, this.#placedMiB.get(host.id) ?? 0))?.id
+  }
+
+  /** Ends a sandbox's stays up to this one. Any host but the one that has confirmed it is told with its next lease. */
+  release(stay: Stay, confirmedBy: string | null): void {
+    if (this.hosts().length === 0) return
+    this.#assignments.end(stay)
+    if (confirmedBy) this.#assignments.forget(stay, confirmedBy)
+  }
+
+  async setDraining(id: string, isDraining: boolean): Promise<void> {
+    const host = this.host(id)
+    if (host) this.#put({ ...host, isDraining })
+    await this.#rearm(0)
+  }
+
+  /** It gets no further lease. Sandboxes that it still has go on elsewhere once its last one has run out. */
+  async remove(id: string): Promise<void> {
+    this.ctx.storage.kv.put(PREFIX.removed + id, true)
+    await this.#rearm(0)
+  }
+
+  async #rearm(delayMs: number): Promise<void> {
+    const hasWork = ({ id, isDraining }: LeasedHost): boolean =>
+      this.#isRemoved(id) || this.#assignments.count(id, 'lost') > 0 || (isDraining && this.countSandboxes(id) > 0)
+    if (this.hosts().some(hasWork)) await setAlarmBy(this.ctx.storage, Date.now() + delayMs)
+  }
+
+  override async alarm(): Promise<void> {
+    // First, so that a failure below does not end the work.
+    await this.#rearm(ROUND_MS)
+    for (const host of this.hosts()) {
+      const isRemoved = this.#isRemoved(host.id)
+      if (isRemoved && Date.now() > fencedAtMs(host)) this.#assignments.loseAll(host.id)
+      if (host.isDraining && !this.#evacuating.has(host.id)) this.ctx.waitUntil(this.#evacuate(host.id))
+      await this.#tellOfLoss(host.id)
+      if (!isRemoved || this.countSandboxes(host.id) + this.#assignments.count(host.id, 'lost') > 0) continue
+      this.#assignments.forgetAll(host.id)
+      this.ctx.storage.kv.delete(PREFIX.host + host.id)
+    }
+  }
+
+  #tellOfLoss(hostId: string): Promise<void> {
+    return fanOut(this.#assignments.list(hostId, 'lost'), async (stay) => {
+      try {
+        await this.env.SANDBOXES.getByName(stay.id).hostLost(hostId, stay.epoch)
+        this.#assignments.end(stay)
+      } catch (error) {
+        logFailure('a sandbox was not told that its host is lost', error, { sandbox: stay.id })
+      }
+    })
+  }
+
+  /** One pass over a draining host's sandboxes. Those that cannot leave yet are asked again in the next. */
+  async #evacuate(hostId: string): Promise<void> {
+    const isWanted = (): boolean => {
+      const host = this.host(hostId)
+      return host !== undefined && host.isDraining && host.expiresAtMs > Date.now()
+    }
+    const evacuate = async (stay: Stay): Promise<void> => {
+      if (isWanted() && !(await this.env.SANDBOXES.getByName(stay.id).evacuate(hostId, stay.epoch)))
+        this.#assignments.end(stay)
+    }
+    this.#evacuating.add(hostId)
+    try {
+      for (let stays = this.#assignments.list(hostId, 'live'); stays.length > 0 && isWanted();) {
+        await fanOut(stays, evacuate)
+        stays = this.#assignments.list(hostId, 'live', stays.at(-1)?.id)
+      }
+    } catch (error) {
+      logFailure('a drain was cut short', error, { host: hostId })
+    } finally {
+      this.#evacuating.delete(hostId)
+    }
   }
 }

@@ -1,11 +1,18 @@
 import { Empty, pageOf, PageQuery } from '../../protocol/fields.ts'
-import { CreateHost, Host, NewHost } from '../../protocol/hosts.ts'
-import { type App, NoBody, parameter, route } from '../http/route.ts'
+import { CreateHost, Host, HostStatus, NewHost, RemoveHostQuery } from '../../protocol/hosts.ts'
+import { type App, type Input, NoBody, noContent, parameter, route } from '../http/route.ts'
 import { callProject } from '../projects/operations.ts'
-import { draftHost, listHosts, requireHost } from './hosts.ts'
+import { draftHost, type HostRow, listHosts, requireHost } from './hosts.ts'
+import { describeHost, removeHost, setDraining } from './retirement.ts'
+
+function hostOf(input: Input): Promise<HostRow> {
+  return requireHost(input.env, parameter(input, 'host'))
+}
 
 export function addHostRoutes(app: App): void {
   const hosts = { path: '/v1/hosts', access: 'operator', query: Empty, body: NoBody } as const
+  const one = { ...hosts, path: '/v1/hosts/{host}', replies: { 200: HostStatus } } as const
+  const action = { ...one, method: 'post', body: Empty } as const
 
   route(
     app,
@@ -36,8 +43,29 @@ export function addHostRoutes(app: App): void {
       replies: { 200: NewHost },
     },
     async (input) => {
-      const host = await requireHost(input.env, parameter(input, 'host'))
+      const host = await hostOf(input)
       return callProject(input, { kind: 'renewHostToken', host: draftHost(host, host.id) })
+    },
+  )
+
+  route(app, { ...one, method: 'get', summary: 'Read a host, with what depends on it' }, async (input) =>
+    Response.json(await describeHost(input.env, await hostOf(input))),
+  )
+
+  route(app, { ...action, path: `${one.path}/drain`, summary: 'Begin to move its sandboxes away' }, async (input) =>
+    Response.json(await setDraining(input.env, await hostOf(input), true)),
+  )
+
+  route(app, { ...action, path: `${one.path}/undrain`, summary: 'Let it take sandboxes again' }, async (input) =>
+    Response.json(await setDraining(input.env, await hostOf(input), false)),
+  )
+
+  route(
+    app,
+    { ...one, method: 'delete', summary: 'Remove a host', query: RemoveHostQuery, replies: { 204: NoBody } },
+    async (input) => {
+      await removeHost(input.env, await hostOf(input), input.query)
+      return noContent()
     },
   )
 }

@@ -29,14 +29,9 @@ export interface BorrowingRights {
   recordings: string[]
 }
 
-/** Only the host that has the sandbox in its present epoch gets anything, and only what the settings name. */
-export function borrowingRights(
-  { projectId, stage, settings }: SandboxRecord,
-  route: HostRoute,
-  asker: Pick<HostRoute, 'hostId' | 'epoch'>,
-): BorrowingRights {
-  if (stage === 'deleting' || route.hostId !== asker.hostId || route.epoch !== asker.epoch)
-    throw new ApiError('stale_epoch', 'This host does not have the sandbox in its present epoch.')
+/** Its host gets only what the settings name. */
+export function borrowingRights({ projectId, stage, settings }: SandboxRecord, route: HostRoute): BorrowingRights {
+  if (stage === 'deleting') throw new ApiError('stale_epoch', 'The sandbox is being deleted.')
   return { projectId, route, secrets: secretsNamed(settings), recordings: recordingsNamed(settings) }
 }
 

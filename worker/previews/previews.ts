@@ -27,7 +27,9 @@ export interface PreviewDraft extends CreatePreview {
 
 /** What the Worker needs to serve one request. */
 export interface Admission {
-  route: HostRoute
+  sandboxId: string
+  /** Null if the sandbox's object must wake it first. */
+  route: HostRoute | null
   preview: StoredPreview
   version: number
   hasToken: boolean
@@ -130,7 +132,8 @@ export class Previews {
       )
     }
     if (preview !== own) this.#requireAllowance(preview)
-    return { route: this.#parts.link.route, preview, version: record.version, hasToken: preview === own }
+    const { id: sandboxId, version } = record
+    return { sandboxId, route: this.#parts.link.directRoute, preview, version, hasToken: preview === own }
   }
 
   #requireAllowance({ id, requestsPerMinute: rate }: StoredPreview): void {

@@ -12,7 +12,7 @@ import {
 import { newId } from '../../protocol/ids.ts'
 import { sha256 } from '../../protocol/signing.ts'
 import type { Env } from '../env.ts'
-import { type HostRequest, sendToHost } from '../hosts/host-client.ts'
+import { type HostRequest, NEEDS_OBJECT, sendToHost } from '../hosts/host-client.ts'
 import { toApiError, unwrap } from '../http/outcome.ts'
 import type { PreviewAddress } from './address.ts'
 import { asksToSendToken, cookieFor, isInsecureBrowser, preflightReply, tokenOf, withoutToken } from './credentials.ts'
@@ -77,8 +77,8 @@ function toResponse(request: Request, reply: Response, { preview }: Admission): 
 }
 
 async function relay(env: Env, request: Request, admission: Admission): Promise<Response> {
-  const { route, preview } = admission
-  const stub = env.SANDBOXES.getByName(route.sandboxId)
+  const { sandboxId, preview } = admission
+  const stub = env.SANDBOXES.getByName(sandboxId)
   const { pathname } = new URL(request.url)
   if (scriptsOf(preview).includes(pathname)) {
     const isOwn = pathname === SCRIPT_PATHS.own
@@ -88,10 +88,14 @@ async function relay(env: Env, request: Request, admission: Admission): Promise<
     })
   }
   const hostRequest = await toHostRequest(request, admission)
+  const route = admission.route ?? unwrap(await stub.awakeRoute())
   const reply = await sendToHost(env, route, hostRequest, (sent) => sent).catch(async (error: unknown) => {
     // Only what can do no harm if it did arrive is sent again, once the object has found the host.
-    if (!hasCode(error, 'unavailable') || !/^(GET|HEAD)$/.test(request.method)) throw error
-    return sendToHost(env, unwrap(await stub.awakeRoute()), hostRequest, (sent) => sent)
+    if (!hasCode(error, ...NEEDS_OBJECT)) throw error
+    const found = unwrap(await stub.awakeRoute())
+    if (!/^(GET|HEAD)$/.test(request.method))
+      throw new ApiError('unavailable', 'The sandbox was being moved. Try again.')
+    return sendToHost(env, found, hostRequest, (sent) => sent)
   })
   return toResponse(request, reply, admission)
 }

@@ -1,38 +1,54 @@
 import { DurableObject } from 'cloudflare:workers'
+import type { Checkpoint, CheckpointQuery, PatchCheckpoint } from '../../protocol/checkpoints.ts'
+import type { Drive } from '../../protocol/drives.ts'
+import type { Page, PageQuery } from '../../protocol/fields.ts'
+import type { BlobRequest, Grant } from '../../protocol/host-archive.ts'
 import type { Loan } from '../../protocol/host-network.ts'
-import { newId } from '../../protocol/ids.ts'
+import type { Mount, Volume } from '../../protocol/mounts.ts'
 import type { PutSecret, Secret } from '../../protocol/secrets.ts'
+import type { Blob } from '../../protocol/snapshots.ts'
+import { grantsFor, requirePinned, setOf, sweep } from '../archive/archive.ts'
 import { setAlarmBy } from '../calls/alarm.ts'
 import { type Call, Calls, type Try } from '../calls/calls.ts'
+import type { CheckpointDraft } from '../checkpoints/catalog.ts'
+import { type ForkOrder, Forks } from '../checkpoints/forks.ts'
+import { toTime } from '../database/database.ts'
 import type { Env } from '../env.ts'
 import type { HostRoute } from '../hosts/host-client.ts'
 import { addHost, renewHostToken } from '../hosts/hosts.ts'
-import { attempt, type Outcome, type Reply, reply, unwrap } from '../http/outcome.ts'
+import { attempt, logFailure, type Outcome, type Reply, reply } from '../http/outcome.ts'
 import { storeKey } from '../keys/keys.ts'
-import { checkReferences, type References, requireApart } from '../network/references.ts'
+import { checkReferences, type References } from '../network/references.ts'
 import { Library } from '../recordings/library.ts'
+import type { AttachedVolume, Attachments, Likeness } from '../sandboxes/birth.ts'
+import { notFound } from '../sandboxes/record.ts'
 import { Sealer } from '../secrecy/sealer.ts'
 import { Borrowers } from '../secrets/borrowers.ts'
-import { noSecret, Vault } from '../secrets/vault.ts'
-import type { CreateSandboxOperation, ProjectOperation } from './operations.ts'
+import { noSecret } from '../secrets/vault.ts'
+import type { Parting } from '../volumes/volumes.ts'
+import { checkReservations, CONFIRM_WITHIN_MS, createSandbox } from './creation.ts'
+import { Holdings } from './holdings.ts'
+import type { ProjectOperation } from './operations.ts'
 import { storeProject } from './projects.ts'
-import { Registry } from './registry.ts'
 
-/** A reservation that is this old without word from its sandbox is looked into. */
-const CONFIRM_WITHIN_MS = 30_000
-const REUSE_RETRY_MS = 50
+const RETRY_MS = 20_000
 
-/** Owns a project's names, quota and secrets, and the calls that belong to no one sandbox. */
+/** Owns a project's names, quota, secrets, checkpoints, volumes and blobs, and the calls that belong to no one sandbox. */
 export class ProjectObject extends DurableObject<Env> {
-  readonly #registry = new Registry(this.ctx.storage)
   readonly #sealer = new Sealer(this.env, this.ctx.id)
-  readonly #vault = new Vault(this.ctx.storage.kv, this.#sealer)
+  readonly #holdings: Holdings = new Holdings(this.env, this.ctx.storage, this.#sealer, () => this.#rearm())
+  readonly #registry = this.#holdings.registry
+  readonly #vault = this.#holdings.vault
+  readonly #blobs = this.#holdings.references
+  readonly #catalog = this.#holdings.catalog
+  readonly #forks = new Forks(this.#holdings)
   readonly #borrowers = new Borrowers(this.env, this.ctx.storage.kv)
   readonly #calls = new Calls<ProjectOperation>(this.ctx.storage, this.#sealer, (operation, context) =>
     this.#perform(operation, context),
   )
 
-  start(call: Call, operation: ProjectOperation): Promise<Outcome<Reply | null>> {
+  start(projectId: string, call: Call, operation: ProjectOperation): Promise<Outcome<Reply | null>> {
+    this.#holdings.projectId = projectId
     return attempt(() => this.#calls.start(call, operation))
   }
 
@@ -52,12 +68,142 @@ export class ProjectObject extends DurableObject<Env> {
     return attempt(() => this.#registry.claimName(sandboxId, name))
   }
 
-  keepOnlyName(sandboxId: string, name: string | null): void {
-    this.#registry.keepOnlyName(sandboxId, name)
+  claimMounts(
+    sandboxId: string,
+    mounts: Mount[],
+    held: AttachedVolume[],
+    isEphemeral: boolean,
+  ): Promise<Outcome<Attachments>> {
+    return attempt(() => {
+      const { volumes, drives } = this.#holdings
+      const claimed = {
+        volumes: volumes.plan(sandboxId, mounts, held, { isEphemeral }),
+        drives: drives.resolve(mounts),
+      }
+      this.#requireSandbox(sandboxId)
+      volumes.attach(sandboxId, claimed.volumes)
+      drives.mount(sandboxId, claimed.drives)
+      return claimed
+    })
   }
 
-  release(sandboxId: string): void {
-    this.#registry.release(sandboxId)
+  /** Frees whatever else the sandbox has claimed. */
+  keepOnly(sandboxId: string, kept: Attachments & { name: string | null }, parting: Parting): Promise<Outcome<void>> {
+    return this.#changing(async () => {
+      await this.#holdings.volumes.detach(sandboxId, kept.volumes, parting)
+      this.#registry.keepOnlyName(sandboxId, kept.name)
+      if (this.#registry.has(sandboxId)) this.#holdings.drives.keepOnly(sandboxId, kept.drives)
+    })
+  }
+
+  release(sandboxId: string): Promise<void> {
+    this.#holdings.release(sandboxId)
+    return this.#rearm()
+  }
+
+  /** Returns a grant for each blob that is missing. With none, and if it `pins`, the sandbox holds them all. */
+  offerBlobs(
+    sandboxId: string,
+    blobs: Blob[],
+    uploaded: string[],
+    { pins }: { pins: boolean },
+  ): Promise<Outcome<Grant[]>> {
+    return this.#changing(async () => {
+      const set = await setOf(blobs)
+      this.#requireSandbox(sandboxId)
+      const missing = this.#blobs.offer(sandboxId, blobs, uploaded, Date.now())
+      if (missing.length === 0 && pins) requirePinned(this.#blobs, sandboxId, set)
+      return grantsFor(this.env, this.#holdings.projectId, missing)
+    })
+  }
+
+  pinBlobs(sandboxId: string, blobs: Blob[]): Promise<Outcome<void>> {
+    return attempt(async () => {
+      const set = await setOf(blobs)
+      this.#requireSandbox(sandboxId)
+      requirePinned(this.#blobs, sandboxId, set)
+    })
+  }
+
+  async keepOnlyBlobs(sandboxId: string, blobs: Blob[] | null): Promise<void> {
+    const set = blobs && (await setOf(blobs))
+    // A part of what it has pinned, such as the disks alone, is a set of its own.
+    if (set && !(this.#registry.has(sandboxId) && this.#blobs.pin(sandboxId, set))) return
+    this.#blobs.unpin(sandboxId, set && set.key, Date.now())
+    await this.#rearm()
+  }
+
+  /** For a host whose hold on a sandbox of this project has been confirmed. */
+  lendBlobs({ blobs, damaged }: BlobRequest): Promise<Grant[]> {
+    this.#blobs.suspect(damaged)
+    return grantsFor(this.env, this.#holdings.projectId, this.#blobs.locate(blobs))
+  }
+
+  expecting(object: string): number | undefined {
+    return this.#blobs.expecting(object, Date.now())
+  }
+
+  isKept(object: string): boolean {
+    return this.#blobs.isKept(object)
+  }
+
+  admitCheckpoint(draft: CheckpointDraft): Promise<Outcome<Checkpoint | null>> {
+    return attempt(() => this.#catalog.admit(draft))
+  }
+
+  addCheckpoint(draft: CheckpointDraft, likeness: Likeness): Promise<Outcome<Checkpoint>> {
+    return this.#changing(() => this.#catalog.add(draft, likeness))
+  }
+
+  openCheckpoint(reference: string): Promise<Outcome<Likeness & { checkpointId: string }>> {
+    return attempt(() => this.#catalog.open(reference))
+  }
+
+  checkpoints(query: CheckpointQuery): Page<Checkpoint> {
+    return this.#catalog.list(query)
+  }
+
+  checkpoint(reference: string): Promise<Outcome<Checkpoint>> {
+    return attempt(() => this.#catalog.get(reference))
+  }
+
+  updateCheckpoint(reference: string, patch: PatchCheckpoint): Promise<Outcome<Checkpoint>> {
+    return this.#changing(() => this.#catalog.update(reference, patch))
+  }
+
+  deleteCheckpoint(reference: string): Promise<Outcome<void>> {
+    return this.#changing(() => this.#catalog.delete(reference))
+  }
+
+  fork(order: ForkOrder, likeness: Likeness): Promise<Outcome<Reply>> {
+    return this.#changing(() => this.#forks.make(order, likeness, null))
+  }
+
+  volumes(query: PageQuery): Page<Volume> {
+    return this.#holdings.volumes.list(query)
+  }
+
+  volume(reference: string): Promise<Outcome<Volume>> {
+    return attempt(() => this.#holdings.volumes.get(reference))
+  }
+
+  deleteVolume(reference: string): Promise<Outcome<void>> {
+    return this.#changing(() => this.#holdings.volumes.delete(reference))
+  }
+
+  drives(query: PageQuery): Page<Drive> {
+    return this.#holdings.drives.list(query)
+  }
+
+  drive(reference: string): Promise<Outcome<Drive & { mountedBy: number }>> {
+    return attempt(() => {
+      const drive = this.#holdings.drives.get(reference)
+      return { ...drive, mountedBy: this.#holdings.drives.countMounts(drive.id) }
+    })
+  }
+
+  deleteDrive(reference: string): Promise<Outcome<void>> {
+    return this.#changing(() => this.#holdings.drives.retire(reference))
   }
 
   secrets(): Secret[] {
@@ -101,24 +247,59 @@ export class ProjectObject extends DurableObject<Env> {
     return attempt(() => checkReferences(references, this.#vault, new Library(this.env, projectId)))
   }
 
-  /** Frees what a create reserved if the Worker died before the sandbox heard of it. */
   override async alarm(): Promise<void> {
-    // First, so that a failure below does not end the checks.
-    if (this.#registry.unconfirmed(Date.now()).length > 0)
-      await setAlarmBy(this.ctx.storage, Date.now() + CONFIRM_WITHIN_MS)
-    await this.#calls.sweep()
-    const overdueMs = Date.now() - CONFIRM_WITHIN_MS
-    for (const id of this.#registry.unconfirmed(overdueMs)) {
-      if (await this.env.SANDBOXES.getByName(id).exists()) this.#registry.confirm(id)
-      // Asked again, since a retry of the create may have come in meanwhile.
-      else if (this.#registry.unconfirmed(overdueMs).includes(id)) this.#registry.release(id)
+    const { env } = this
+    const { projectId, drives } = this.#holdings
+    // First, so that a crash below does not end the work.
+    await this.ctx.storage.setAlarm(Date.now() + RETRY_MS)
+    try {
+      await checkReservations(this.#holdings)
+      await this.#forks.tidy()
+      await this.#catalog.retire()
+      await drives.eraseDeleted(env)
+      await sweep(env, projectId, this.#blobs)
+    } catch (error) {
+      return logFailure('unfinished work failed', error, { project: projectId })
     }
+    await this.ctx.storage.deleteAlarm()
+    await this.#calls.sweep()
+    await this.#rearm()
+  }
+
+  #rearm(): Promise<void> {
+    const nowMs = Date.now()
+    const times = [
+      this.#registry.unconfirmed(nowMs).length > 0 ? nowMs + CONFIRM_WITHIN_MS : null,
+      this.#holdings.drives.hasDeleted ? nowMs : null,
+      this.#forks.nextCheckMs(),
+      this.#catalog.nextExpiryMs(),
+      this.#blobs.nextSweepMs(),
+    ].filter((time) => time !== null)
+    return setAlarmBy(this.ctx.storage, times.length === 0 ? null : Math.max(nowMs, Math.min(...times)))
+  }
+
+  #changing<Value>(work: () => Value | Promise<Value>): Promise<Outcome<Value>> {
+    return attempt(() => Promise.try(work).finally(() => this.#rearm()))
+  }
+
+  #requireSandbox(id: string): void {
+    if (!this.#registry.has(id)) throw notFound()
   }
 
   async #perform(operation: ProjectOperation, context: Try<ProjectOperation>): Promise<Reply | null> {
     switch (operation.kind) {
       case 'createSandbox':
-        return this.#createSandbox(operation, context)
+        return createSandbox(this.#holdings, operation, context)
+      case 'forkCheckpoint': {
+        const likeness = await this.#catalog.open(operation.checkpoint)
+        return this.#forks.make(operation.order, likeness, likeness.checkpointId).finally(() => this.#rearm())
+      }
+      case 'createVolume':
+        return reply(this.#holdings.volumes.add(operation.id, operation.volume), 201)
+      case 'createDrive': {
+        const { id, name } = operation
+        return reply(await this.#holdings.drives.create(this.env, { id, name, createdAt: toTime(Date.now()) }), 201)
+      }
       case 'createKey':
         return reply(await storeKey(this.env, operation.key), 201)
       case 'createProject':
@@ -128,42 +309,5 @@ export class ProjectObject extends DurableObject<Env> {
       default:
         return reply(await renewHostToken(this.env, operation.host))
     }
-  }
-
-  async #createSandbox(operation: CreateSandboxOperation, context: Try<ProjectOperation>): Promise<Reply | null> {
-    const { projectId, settings, reuse } = operation
-    let { sandboxId } = operation
-    requireApart(settings.env, settings.secrets)
-    unwrap(await this.checkReferences(projectId, settings))
-    const { certificate } = await this.#vault.authority(projectId)
-    // An earlier try failed and was cleared away, and the id of a deleted sandbox is never used again.
-    if (!context.isFirst && !this.#registry.has(sandboxId)) {
-      sandboxId = newId('sandbox')
-      await context.revise({ ...operation, sandboxId })
-    }
-    while (!this.#registry.has(sandboxId)) {
-      const existingId = reuse && settings.name !== null ? this.#registry.resolve(settings.name) : undefined
-      if (existingId === undefined) {
-        this.#registry.reserve(sandboxId, settings.name)
-        await setAlarmBy(this.ctx.storage, Date.now() + CONFIRM_WITHIN_MS)
-        break
-      }
-      const existing = unwrap(
-        await this.env.SANDBOXES.getByName(existingId).getOnceCreated({ projectId, name: settings.name }),
-      )
-      if (existing) return existing
-      // It is on its way in or out, so the name will soon be its own or free.
-      if (Date.now() > context.deadlineMs) return null
-      await scheduler.wait(REUSE_RETRY_MS)
-    }
-    if (!context.isFirst) this.#registry.renew(sandboxId)
-    const created = unwrap(
-      await this.env.SANDBOXES.getByName(sandboxId).create(
-        { id: sandboxId, projectId, authority: certificate },
-        settings,
-      ),
-    )
-    this.#registry.confirm(sandboxId)
-    return created
   }
 }

@@ -34,20 +34,30 @@ export class Registry {
     return this.#ids('SELECT id FROM names_v1 WHERE name = ?', name)[0]
   }
 
-  /** Takes a place in the quota, and the name. It is unconfirmed until the sandbox is known to exist. */
-  reserve(id: string, name: string | null): void {
+  /** Throws unless sandboxes with all these names could be reserved. */
+  requireRoom(names: (string | null)[]): void {
     const { sql, kv } = this.#storage
     const quota = kv.get<number>('maxSandboxes') ?? LIMITS.defaultSandboxesPerProject
     this.#count ??= sql.exec<{ count: number }>('SELECT count(*) AS count FROM sandboxes_v1').one().count
-    if (name !== null) this.#requireFree(name, id)
-    if (this.#count >= quota) {
+    for (const [index, name] of names.entries()) {
+      if (name === null) continue
+      if (names.indexOf(name) < index)
+        throw new ApiError('invalid_request', `The name "${name}" is given to two copies.`)
+      this.#requireFree(name, '')
+    }
+    if (this.#count + names.length > quota) {
       throw new ApiError(
         'quota_exceeded',
-        `The project's quota is ${quota} sandboxes. Delete one, or ask the operator for more.`,
+        `The project's quota is ${quota} sandboxes, and it has ${this.#count}. Delete some, or ask the operator for more.`,
       )
     }
-    sql.exec('INSERT INTO sandboxes_v1 VALUES (?, ?)', id, Date.now())
-    this.#count++
+  }
+
+  /** Takes a place in the quota, and the name. It is unconfirmed until the sandbox is known to exist. */
+  reserve(id: string, name: string | null): void {
+    this.requireRoom([name])
+    this.#storage.sql.exec('INSERT INTO sandboxes_v1 VALUES (?, ?)', id, Date.now())
+    if (this.#count !== null) this.#count++
     if (name !== null) this.claimName(id, name)
   }
 

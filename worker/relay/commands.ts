@@ -26,7 +26,7 @@ function programOf(cmd: Cmd | undefined): Pick<GuestCommand, 'script' | 'argv'> 
 }
 
 export function toRun(op: 'exec' | 'start', settings: StartProcess, id = newId('process')): GuestOrder {
-  const { cmd, cwd, env, user = 'user', stdin, timeoutSeconds, pty, keepAwake } = settings
+  const { cmd, cwd, env, user = 'user', stdin, timeoutSeconds, pty, keepAwake, foreground } = settings
   const command = {
     ...programOf(cmd),
     id,
@@ -34,6 +34,7 @@ export function toRun(op: 'exec' | 'start', settings: StartProcess, id = newId('
     env,
     user,
     keepAwake,
+    foreground,
     timeoutMs: toMs(timeoutSeconds),
     pty: pty === true ? DEFAULT_WINDOW : pty || undefined,
     openInput: op === 'start' && stdin === undefined,

@@ -3,7 +3,7 @@ import { hasCode } from '../../protocol/errors.ts'
 import type { GuestDownload } from '../../protocol/guest.ts'
 import { NDJSON } from '../../protocol/lines.ts'
 import { OUTPUT_HEADERS } from '../../protocol/output.ts'
-import { type HostRequest, REQUEST_TIMEOUT_MS, sendToHost } from '../hosts/host-client.ts'
+import { type HostRequest, NEEDS_OBJECT, REQUEST_TIMEOUT_MS, sendToHost } from '../hosts/host-client.ts'
 import type { Input } from '../http/route.ts'
 import { callSandbox, withSandbox } from '../sandboxes/resolve.ts'
 import type { GuestOrder } from './commands.ts'
@@ -29,9 +29,7 @@ export function sendDirect(input: Input, request: (sudo: boolean) => HostRequest
     return sendToHost(input.env, route, { ...request(sudo), timeoutMs }, (reply) => reply)
   }
   if (isUpload) return send(true)
-  return send(false).catch((error: unknown) =>
-    hasCode(error, 'unavailable', 'not_found') ? send(true) : Promise.reject(error),
-  )
+  return send(false).catch((error: unknown) => (hasCode(error, ...NEEDS_OBJECT) ? send(true) : Promise.reject(error)))
 }
 
 export function passOn(reply: Response, contentType = NDJSON): Response {

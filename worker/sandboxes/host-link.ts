@@ -1,113 +1,109 @@
 import type { z } from 'zod'
-import { ApiError, hasCode } from '../../protocol/errors.ts'
+import { hasCode, lost, onHold } from '../../protocol/errors.ts'
 import { MachineStatus } from '../../protocol/host-api.ts'
+import { LAYER_IN_R2 } from '../../protocol/snapshots.ts'
 import type { Env } from '../env.ts'
-import { type HostRequest, type HostRoute, readJson, REQUEST_TIMEOUT_MS, sendToHost } from '../hosts/host-client.ts'
+import type { HostRequest, HostRoute } from '../hosts/host-client.ts'
+import type { HostLine } from './host-line.ts'
+import type { Moves } from './moves.ts'
 import type { RecordStore } from './record.ts'
 
-/** Long enough for hostd to restart. */
-const PATIENCE_MS = 15_000
-export const QUICK_TIMEOUT_MS = 2000
+const QUEUE_STEP_MS = 250
+/** Reports of room may be out of date, so one call moves a sandbox only so often. */
+const MAX_MOVES = 2
 
-function lost(): ApiError {
-  return new ApiError('wrong_state', 'The sandbox is lost: its host no longer has it. Delete it and create another.')
+/** What a call needs: a host that has the sandbox, its guest as it is, or its guest once its hook has run. */
+export type Reach = 'host' | 'hook' | 'guest'
+
+interface Parts {
+  env: Env
+  store: RecordStore
+  line: HostLine
+  moves: Moves
+  runHook: () => Promise<void>
 }
 
-/** A Sandbox object's calls to its host. */
+/** A Sandbox object's calls to its sandbox, wherever that is or must be brought to. */
 export class HostLink {
-  readonly #env: Env
-  readonly #store: RecordStore
-  readonly #onLost: () => Promise<void>
+  readonly line: HostLine
+  readonly #parts: Parts
+  #hook: Promise<void> | null = null
 
-  constructor(env: Env, store: RecordStore, onLost: () => Promise<void>) {
-    this.#env = env
-    this.#store = store
-    this.#onLost = onLost
+  constructor(parts: Parts) {
+    this.line = parts.line
+    this.#parts = parts
   }
 
-  get route(): HostRoute {
-    const { id, host, epoch, lostAtMs } = this.#store.record
-    if (lostAtMs !== null) throw lost()
-    if (!host) throw new ApiError('wrong_state', 'The sandbox has no host yet. Wait until it has been created.')
-    return { hostId: host.id, hostName: host.name, url: host.url, sandboxId: id, epoch }
+  /** For a caller who goes to the host by itself. Null if the sandbox must be woken here first. */
+  get directRoute(): HostRoute | null {
+    this.#requireFree()
+    return this.line.isThere && !this.#parts.store.record.hook?.isDue ? this.line.route : null
   }
 
-  /** One try. */
-  send<Schema extends z.ZodType>(request: HostRequest, schema: Schema): Promise<z.infer<Schema>> {
-    return this.#send(request, readJson).then((json) => schema.parse(json))
+  #requireFree(): void {
+    const { state, stateReason = null, recovery } = this.#parts.store.record.status?.condition ?? {}
+    if (state === 'paused' || state === 'stopped') throw onHold(state, stateReason)
+    if (state === 'lost') throw lost(recovery?.reason)
   }
 
-  /** Tries again while the host holds a lease and may be restarting. `request` is told if it is a repeat. */
-  call<Schema extends z.ZodType>(
-    request: (isRepeat: boolean) => HostRequest,
-    schema: Schema,
-  ): Promise<z.infer<Schema>> {
-    return this.#patiently((isRepeat) => this.send(request(isRepeat), schema))
-  }
-
-  /** As `call`, for a reply that is a stream. */
-  open(request: HostRequest): Promise<Response> {
-    return this.#patiently(() => this.#send(request, (response) => response))
-  }
-
-  async #send<Result>(request: HostRequest, read: (response: Response) => Result | Promise<Result>): Promise<Result> {
-    const { route } = this
-    try {
-      return await sendToHost(this.#env, route, { timeoutMs: REQUEST_TIMEOUT_MS, ...request }, read)
-    } catch (error) {
-      if (!hasCode(error, 'not_found') || this.#store.record.stage !== 'live') throw error
-      this.#store.update({ lostAtMs: Date.now() })
-      await this.#onLost()
-      throw lost()
-    }
-  }
-
-  async #patiently<Result>(send: (isRepeat: boolean) => Promise<Result>): Promise<Result> {
-    let failingSinceMs: number | null = null
-    for (let pauseMs = 25; ; pauseMs = Math.min(500, pauseMs * 2)) {
-      const startedMs = Date.now()
+  /** `send` makes one try on the line. It is repeated through a restart of the host, a move and a failover. */
+  async attempt<Result>(reach: Reach, send: () => Promise<Result>): Promise<Result> {
+    const { env, store, moves } = this.#parts
+    let [queuedUntilMs, movesLeft] = [Infinity, MAX_MOVES]
+    for (;;) {
+      await this.#runHookIfDue(reach)
+      let epoch: number | null = null
       try {
-        return await send(failingSinceMs !== null)
+        if (reach !== 'host') this.#requireFree()
+        await moves.bring()
+        if (!this.line.isThere || (reach === 'guest' && store.record.hook?.isDue)) continue
+        epoch = store.record.epoch
+        return await this.line.persist(send)
       } catch (error) {
-        if (!hasCode(error, 'unavailable')) throw error
-        // A try that ran long was cut in the middle of work, such as a large save, and is no sign of an outage.
-        if (failingSinceMs === null || Date.now() - startedMs > PATIENCE_MS) failingSinceMs = Date.now()
-        if (Date.now() - failingSinceMs > PATIENCE_MS || !(await this.refresh())) throw error
-        await scheduler.wait(pauseMs)
+        if (epoch !== null && hasCode(error, 'moving')) await moves.vacate(epoch, 'moved')
+        else if (epoch === null || reach === 'host' || !(await this.#mend(error, epoch, () => movesLeft-- > 0))) {
+          queuedUntilMs = Math.min(queuedUntilMs, Date.now() + Number(env.QUEUE_SECONDS) * 1000)
+          if (!hasCode(error, 'no_capacity') || Date.now() >= queuedUntilMs) throw error
+          await scheduler.wait(QUEUE_STEP_MS)
+        }
       }
     }
   }
 
-  async callForStatus(request: HostRequest): Promise<MachineStatus> {
-    const status = await this.call(() => request, MachineStatus)
-    this.#store.observe(status)
+  async #runHookIfDue(reach: Reach): Promise<void> {
+    if (reach !== 'guest' || !this.#parts.store.record.hook?.isDue) return
+    await (this.#hook ??= this.#parts.runHook().finally(() => (this.#hook = null)))
+  }
+
+  /** For a guest that cannot run on its host. Says whether it has been sent elsewhere, or back to R2's snapshot. */
+  async #mend(error: unknown, epoch: number, mayMove: () => boolean): Promise<boolean> {
+    const { store, moves } = this.#parts
+    const { durable, settings } = store.record
+    if (store.record.epoch !== epoch) return hasCode(error, 'no_capacity', 'incompatible_snapshot', 'snapshot_damaged')
+    if (hasCode(error, 'snapshot_damaged')) {
+      const mayFallBack = durable && !settings.ephemeral && settings.onHostLoss === 'rollback'
+      if (!mayFallBack || error.message.includes(LAYER_IN_R2) || !mayMove()) return false
+      await moves.fallBack(epoch)
+      return true
+    }
+    if (!hasCode(error, 'no_capacity', 'incompatible_snapshot')) return false
+    const preferredHostId = await moves.findRoom({ mayBeDraining: true })
+    if (preferredHostId === undefined || !mayMove()) return false
+    await moves.vacate(epoch, 'moved', { preferredHostId })
+    return true
+  }
+
+  call<Schema extends z.ZodType>(reach: Reach, request: HostRequest, schema: Schema): Promise<z.infer<Schema>> {
+    return this.attempt(reach, () => this.line.send(request, schema))
+  }
+
+  async callForStatus(reach: Reach, request: HostRequest): Promise<MachineStatus> {
+    const status = await this.call(reach, request, MachineStatus)
+    this.#parts.store.observe(status)
     return status
   }
 
-  /** What the host says now, or null if it cannot say. This wakes nothing. */
-  async currentStatus(): Promise<MachineStatus | null> {
-    if (this.#store.record.stage !== 'live') return null
-    for (let isRepeat = false; ; isRepeat = true) {
-      const { url } = this.#store.record.host ?? {}
-      try {
-        const status = await this.send({ method: 'GET', timeoutMs: QUICK_TIMEOUT_MS }, MachineStatus)
-        this.#store.observe(status)
-        return status
-      } catch (error) {
-        if (!hasCode(error, 'unavailable', 'wrong_state')) throw error
-        if (isRepeat || !(await this.refresh()) || this.#store.record.host?.url === url) return null
-      }
-    }
-  }
-
-  /** Takes up the host's present URL, and says whether it holds a lease. */
-  async refresh(): Promise<boolean> {
-    const { host, settings } = this.#store.record
-    const leased = host && (await this.#env.PLACEMENTS.getByName(settings.region).host(host.id))
-    if (!leased) return false
-    const current = this.#store.record.host
-    if (current?.id === leased.id && current.url !== leased.url)
-      this.#store.update({ host: { ...current, url: leased.url } })
-    return leased.expiresAtMs > Date.now()
+  wake(): Promise<MachineStatus> {
+    return this.callForStatus('guest', { method: 'POST', path: '/wake' })
   }
 }

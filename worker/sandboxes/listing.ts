@@ -13,7 +13,8 @@ const MAX_PAGE_LENGTH = 4 << 20
 
 async function publishListing(env: Env, record: SandboxRecord): Promise<void> {
   const view = viewOf(record)
-  const copy = { state: view.state, json: JSON.stringify(view) }
+  const hardware = record.status?.hardware ? JSON.stringify(record.status.hardware) : null
+  const copy = { state: view.state, json: JSON.stringify(view), hardware }
   const row = { id: record.id, projectId: record.projectId, createdAt: record.createdAtMs, ...copy }
   await database(env).batch([
     database(env).insert(sandboxes).values(row).onConflictDoUpdate({ target: sandboxes.id, set: copy }),

@@ -1,5 +1,9 @@
+import { ApiError } from '../../protocol/errors.ts'
+import type { Mount } from '../../protocol/mounts.ts'
 import { parseInput } from '../../protocol/parse.ts'
-import { Adjustable, type PatchSandbox } from '../../protocol/sandboxes.ts'
+import { Adjustable, DEFAULT_SIZE, type PatchSandbox, type Size } from '../../protocol/sandboxes.ts'
+import { describeSize, requireNoShrinking } from './birth.ts'
+import { conditionOf, mountsOf, type SandboxRecord } from './record.ts'
 
 function mergeTexts(current: Record<string, string>, patch: Record<string, string | null> | null | undefined): object {
   if (patch === null) return {}
@@ -20,4 +24,29 @@ export function applyPatch(current: Adjustable, patch: PatchSandbox): Adjustable
     .options.filter((name) => merged[name] !== null || name === 'maxRunSeconds')
     .map((name) => [name, merged[name]])
   return parseInput(Adjustable, Object.fromEntries(kept))
+}
+
+export function touchesShape({ vcpus, memoryMiB, diskMiB, mounts }: PatchSandbox): boolean {
+  return [vcpus, memoryMiB, diskMiB, mounts].some((value) => value !== undefined)
+}
+
+/** The sizes after a patch, and the mounts if it changes them. Either needs the sandbox to be stopped. */
+export function reshape(record: SandboxRecord, patch: PatchSandbox): { size: Size; mounts: Mount[] | null } {
+  const { settings } = record
+  const after = (name: keyof Size): number =>
+    patch[name] === null ? DEFAULT_SIZE[name] : (patch[name] ?? settings[name])
+  const size = { vcpus: after('vcpus'), memoryMiB: after('memoryMiB'), diskMiB: after('diskMiB') }
+  const keyOf = (mounts: Mount[]): string =>
+    JSON.stringify(
+      mounts.map(({ volume, drive, path, readOnly }) => JSON.stringify([volume, drive, path, readOnly])).toSorted(),
+    )
+  const wanted = patch.mounts === undefined ? mountsOf(record) : (patch.mounts ?? [])
+  const mounts = keyOf(wanted) === keyOf(mountsOf(record)) ? null : wanted
+  requireNoShrinking(settings.diskMiB, size.diskMiB)
+  if ((mounts || describeSize(size) !== describeSize(settings)) && conditionOf(record).state !== 'stopped')
+    throw new ApiError(
+      'wrong_state',
+      "A sandbox's sizes and mounts can be changed only while it is stopped. Stop it first.",
+    )
+  return { size, mounts }
 }

@@ -1,72 +1,141 @@
 // Each step here can be repeated, so whoever finds a create or a delete half done can run it again.
-import { ApiError, hasCode } from '../../protocol/errors.ts'
-import { type CreateMachine, MachineStatus } from '../../protocol/host-api.ts'
-import type { Env } from '../env.ts'
-import { logFailure } from '../http/outcome.ts'
-import type { HostLink } from './host-link.ts'
-import { machineSettings, type RecordStore } from './record.ts'
+import { ApiError, hasCode, messageOf } from '../../protocol/errors.ts'
+import { Captured, type MachineHold } from '../../protocol/host-archive.ts'
+import { toTime } from '../database/database.ts'
+import { faultPoint } from '../fault-point.ts'
+import { type Reply, reply, unwrap } from '../http/outcome.ts'
+import { applyPlan } from '../services/plan.ts'
+import type { Parting } from '../volumes/volumes.ts'
+import type { Birth } from './birth.ts'
+import { removeCopy } from './host-line.ts'
+import { isWhollyDurable } from './parting.ts'
+import type { SandboxParts } from './parts.ts'
+import { newRecord, notFound, viewOf } from './record.ts'
 
-/** Past this many refusals the region is taken to be full. */
-const MAX_HOSTS_TRIED = 8
-const DELETE_TIMEOUT_MS = 10_000
+/** Creates and deletes one sandbox. */
+export class Provisioning {
+  readonly #parts: SandboxParts
+  readonly #beforeErasing: () => void
+  #creating: Promise<Reply> | null = null
+  #deleting: Promise<void> | null = null
 
-function noRoom(region: string, refusals: string[]): ApiError {
-  if (refusals.length === 0) {
-    return new ApiError(
-      'no_capacity',
-      `No host is ready in the region "${region}". The operator can see why with \`catnap host list\`.`,
-    )
+  constructor(parts: SandboxParts, beforeErasing: () => void) {
+    this.#parts = parts
+    this.#beforeErasing = beforeErasing
   }
-  const advice = 'Ask for less, or try again when other sandboxes are asleep.'
-  return new ApiError(
-    'no_capacity',
-    `No host has room for this sandbox (${refusals.slice(0, 3).join('; ')}). ${advice}`,
-  )
-}
 
-/** Finds a host that takes the sandbox, and returns once its guest answers. */
-export async function startOnSomeHost(env: Env, store: RecordStore, link: HostLink): Promise<void> {
-  const { id, projectId, authority, epoch, settings } = store.record
-  const { vcpus, memoryMiB, diskMiB, region } = settings
-  const json: CreateMachine = {
-    projectId,
-    authority,
-    size: { vcpus, memoryMiB, diskMiB },
-    settings: machineSettings(store.record),
+  get isCreating(): boolean {
+    return this.#creating !== null
   }
-  const refusals = new Map<string, string>()
-  while (refusals.size < MAX_HOSTS_TRIED) {
-    if (!store.record.host) {
-      const host = await env.PLACEMENTS.getByName(region).place(id, epoch, memoryMiB, [...refusals.keys()])
-      if (!host) break
-      store.update({ host: { id: host.id, name: host.name, url: host.url } })
+
+  /** Waits for a create that is under way, and throws unless the sandbox then takes calls. */
+  async ready(): Promise<void> {
+    // Its failure is its own caller's to report; here the sandbox is then simply gone.
+    if (this.#creating) await this.#creating.catch(() => {})
+    const { stage } = this.#parts.store.record
+    if (stage !== 'live') throw new ApiError('wrong_state', `The sandbox's state is "${stage}", so it takes no calls.`)
+  }
+
+  create(birth: Birth): Promise<Reply> {
+    return (this.#creating ??= this.#create(birth).finally(() => (this.#creating = null)))
+  }
+
+  async #create(birth: Birth): Promise<Reply> {
+    const { store, retryLater } = this.#parts
+    if (!store.recordIfAny) {
+      await retryLater()
+      await store.saveWithEnv(birth.settings.env, () => newRecord(birth))
     }
-    if (store.record.stage === 'deleting') return
-    const { hostId, hostName } = link.route
+    const found = store.record
+    if (found.stage === 'live') return reply(viewOf(found), 201)
+    if (found.stage === 'deleting') {
+      await this.delete()
+      throw new ApiError(
+        'unavailable',
+        'An earlier try at this create was cut off and has been cleared away. Try again.',
+      )
+    }
     try {
-      await link.callForStatus({ method: 'PUT', json })
-      return
+      await this.#start(birth)
+      return reply(viewOf(store.record), 201)
     } catch (error) {
-      if (!hasCode(error, 'no_capacity', 'unavailable')) throw error
-      refusals.set(hostId, `${hostName}: ${error.message}`)
-      store.update({ host: null, status: null })
+      if (store.recordIfAny) await this.delete()
+      if (hasCode(error, 'not_found'))
+        throw new ApiError('wrong_state', 'The sandbox was deleted while it was being created.')
+      throw error
     }
   }
-  throw noRoom(region, [...refusals.values()])
-}
 
-/** Ends the VM and removes its files. A host that cannot be told now is told with its next lease. */
-export async function removeFromHost(env: Env, store: RecordStore, link: HostLink): Promise<void> {
-  const { id, host, lostAtMs, settings } = store.record
-  let confirmedBy: string | null = null
-  if (host && lostAtMs === null) {
-    try {
-      const status = await link.send({ method: 'DELETE', timeoutMs: DELETE_TIMEOUT_MS }, MachineStatus.nullable())
-      if (status) store.observe(status)
-      confirmedBy = host.id
-    } catch (error) {
-      if (!hasCode(error, 'unavailable')) logFailure('a host failed to delete a sandbox', error, { sandbox: id })
-    }
+  async #start({ source, beginsInStandby }: Birth): Promise<void> {
+    const { env, store, moves, link, listing } = this.#parts
+    if (!beginsInStandby) await (source ? link.wake() : moves.bring())
+    await faultPoint(env, 'create.started')
+    if (store.record.stage === 'deleting') throw notFound()
+    await applyPlan(store, link)
+    await listing.publish({ stage: 'live' })
+    if (store.record.stage !== 'creating') throw notFound()
+    store.update({ stage: 'live' })
+    await this.#parts.watchExpiry()
   }
-  await env.PLACEMENTS.getByName(settings.region).release(id, confirmedBy)
+
+  delete(): Promise<void> {
+    return (this.#deleting ??= this.#delete().finally(() => (this.#deleting = null)))
+  }
+
+  async #delete(): Promise<void> {
+    const { env, store, sessions, listing, collector, retryLater } = this.#parts
+    const hasRun = store.record.stage !== 'creating'
+    store.update({ stage: 'deleting', ...(!hasRun && { volumes: [] }) })
+    sessions.refresh()
+    await retryLater()
+    await faultPoint(env, 'delete.begun')
+    const { id, projectId, settings } = store.record
+    const project = env.PROJECTS.getByName(projectId)
+    const { volumes, durable, version, settledVersion } = store.record
+    const hasVolumes = volumes.some(({ volumeId }) => volumeId !== null)
+    // A change that is not settled may have taken a volume away, whose content is in the durable snapshot.
+    if (hasVolumes || settledVersion !== version) {
+      const parting = hasVolumes ? await this.#saveVolumes() : { disks: durable?.volumes ?? [], recovery: null }
+      unwrap(await project.keepOnly(id, { name: settings.name, volumes: [], drives: [] }, parting))
+      store.update({ volumes: [] })
+    }
+    const removed = await removeCopy(env, store.record)
+    if (removed?.status) store.observe(removed.status)
+    await faultPoint(env, 'delete.removed')
+    await env.PLACEMENTS.getByName(settings.region).release({ id, epoch: store.record.epoch }, removed?.hostId ?? null)
+    await Promise.all([listing.retract(store.record), collector.erase()])
+    // First here, so that this object cannot answer for the next sandbox of that name.
+    store.update({ settings: { ...settings, name: null } })
+    await project.release(id)
+    await faultPoint(env, 'delete.released')
+    this.#beforeErasing()
+    await store.erase()
+  }
+
+  /** The volumes as the sandbox leaves them, or as they last were in R2 if its host cannot say. */
+  async #saveVolumes(): Promise<Parting> {
+    const { store, line, moves } = this.#parts
+    const { epoch } = store.record
+    let problem: string | null = null
+    if (line.isThere && !store.record.settings.ephemeral) {
+      try {
+        const json: MachineHold = { hold: 'stopped', reason: 'deleted', upload: 'volumes' }
+        const held = await line
+          .call({ method: 'POST', path: '/hold', json }, Captured)
+          // One that has begun to leave its host takes all that it holds to R2.
+          .catch((error: unknown) => (hasCode(error, 'moving') ? moves.vacate(epoch, 'moved') : Promise.reject(error)))
+        if (held) return { disks: held.manifest?.volumes ?? [], recovery: held.status.condition.recovery }
+      } catch (error) {
+        if (!(error instanceof ApiError)) throw error
+        problem = messageOf(error)
+      }
+    }
+    const { durable, status } = store.record
+    const isWhole = durable?.isSynced === true && isWhollyDurable(store.record) && problem === null
+    const reason = `its sandbox was deleted without saving it. ${problem ?? ''}`.trim()
+    const recovery = isWhole
+      ? status?.condition.recovery
+      : { at: toTime(Date.now()), rolledBackTo: durable?.capturedAt ?? null, reason }
+    return { disks: durable?.volumes ?? [], recovery: recovery ?? null }
+  }
 }

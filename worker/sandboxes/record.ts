@@ -1,22 +1,29 @@
+import type { Hook } from '../../protocol/checkpoints.ts'
 import { ApiError } from '../../protocol/errors.ts'
 import type { MachineSettings, MachineStatus } from '../../protocol/host-api.ts'
-import type { Condition, CreateSandbox, Sandbox } from '../../protocol/sandboxes.ts'
-import { mergeUsage, NO_USAGE, type Usage } from '../../protocol/usage.ts'
+import { newId } from '../../protocol/ids.ts'
+import type { Mount } from '../../protocol/mounts.ts'
+import type { Condition, Sandbox, Settled } from '../../protocol/sandboxes.ts'
+import { hardwareNeeded, type Manifest, ownBytes, withoutExecs } from '../../protocol/snapshots.ts'
+import { addUsage, mergeUsage, NO_USAGE, type Usage } from '../../protocol/usage.ts'
 import { toTime } from '../database/database.ts'
 import type { StoredLease } from '../leases/leases.ts'
 import type { StoredPreview } from '../previews/previews.ts'
 import type { Sealer } from '../secrecy/sealer.ts'
+import { type Attachments, type Birth, sizeOf } from './birth.ts'
 
-export interface SandboxRecord {
+export interface SandboxRecord extends Attachments {
   format: 1
   id: string
   projectId: string
   /** The certificate of the project's authority. */
   authority: string
   createdAtMs: number
+  checkpoint: string | null
+  forkedFrom: string | null
   stage: 'creating' | 'live' | 'deleting'
   /** Of `env`, the names alone. */
-  settings: Omit<CreateSandbox, 'env'> & { env: string[] }
+  settings: Omit<Settled, 'env'> & { env: string[] }
   /** Rises with each patch; `settledVersion` is the last that the project, the host and D1 all have. */
   version: number
   settledVersion: number
@@ -26,12 +33,27 @@ export interface SandboxRecord {
   previews: StoredPreview[]
   /** The generation and version whose services the guest runs. Null if it was never told of any. */
   appliedPlan: string | null
-  host: { id: string; name: string; url: string } | null
+
+  /** Null while it is in R2 alone, or lost. Until it `hasArrived`, nothing has run there. */
+  host: { id: string; name: string; url: string; hasArrived: boolean } | null
+  preferredHostId: string | null
+  /** Rises whenever it parts from a host, which can then change nothing more. */
   epoch: number
-  /** The host's latest report. */
+  /** Its host's latest report, or without a host what it goes on from. */
   status: MachineStatus | null
-  /** Set when the host turned out not to have the sandbox. */
-  lostAtMs: number | null
+  /** Its latest snapshot in R2. */
+  durable: Manifest | null
+  /** A fork's hook, for as long as the durable snapshot is from before it. */
+  hook: (Hook & { processId: string; isDue: boolean; hasFailed: boolean }) | null
+  /** Its latest stays, and what each had used as far as is known. A host that returns may know of more. */
+  pastStays: { epoch: number; hostId: string; usage: Usage }[]
+  lateUsage: Usage
+  /** Whether Placement, the project and D1 have yet to hear that it has parted from a host. */
+  isUntidy: boolean
+  /** It was running when it parted from its host, and is to go on without being called. */
+  isWakeDue: boolean
+  /** The call that last rolled it back, whose repeat must not do so again. */
+  lastRollback: string | null
 }
 
 const NOT_STARTED: Condition = {
@@ -45,76 +67,118 @@ const NOT_STARTED: Condition = {
   recovery: null,
 }
 
-export type Origin = Pick<SandboxRecord, 'id' | 'projectId' | 'authority'>
+export function hookOf(hook: Hook | null | undefined): SandboxRecord['hook'] {
+  return hook ? { ...hook, processId: newId('process'), isDue: true, hasFailed: false } : null
+}
 
-export function newRecord(origin: Origin, { env, ...settings }: CreateSandbox): SandboxRecord {
+function firstStatus(manifest: Manifest): MachineStatus {
+  const { accelerator } = manifest.hardware
+  return {
+    epoch: 1,
+    seq: -1,
+    atMs: Date.now(),
+    sinceMs: Date.now(),
+    run: manifest.run,
+    hardware: hardwareNeeded(manifest),
+    condition: { ...NOT_STARTED, state: 'standby', tier: 'archive', stateReason: 'forked', accelerator },
+    usage: { ...NO_USAGE, storedBytes: ownBytes(manifest) },
+    traceId: 0,
+  }
+}
+
+export function newRecord({ id, projectId, authority, volumes, drives, source, settings }: Birth): SandboxRecord {
   return {
     format: 1,
-    ...origin,
+    id,
+    projectId,
+    authority,
     createdAtMs: Date.now(),
+    checkpoint: source?.checkpoint ?? null,
+    forkedFrom: source?.forkedFrom ?? null,
     stage: 'creating',
-    settings: { ...settings, env: Object.keys(env).toSorted() },
+    settings: { ...settings, env: Object.keys(settings.env).toSorted() },
+    volumes,
+    drives,
     version: 1,
     settledVersion: 1,
     networkVersion: 1,
     leases: [],
     previews: [],
-    appliedPlan: null,
+    // A snapshot may have services of its own.
+    appliedPlan: source ? '' : null,
     host: null,
+    preferredHostId: source?.hostId ?? null,
     epoch: 1,
-    status: null,
-    lostAtMs: null,
+    status: source && firstStatus(source.manifest),
+    durable: source && withoutExecs(source.manifest),
+    hook: hookOf(source?.hook),
+    pastStays: [],
+    lateUsage: NO_USAGE,
+    isUntidy: false,
+    isWakeDue: false,
+    lastRollback: null,
   }
 }
 
-export function conditionOf({ stage, lostAtMs, status: stored }: SandboxRecord, status = stored): Condition {
+export function conditionOf({ stage, status: stored }: SandboxRecord, status = stored): Condition {
   const condition = status?.condition ?? NOT_STARTED
-  const inactive = { ...condition, tier: null, awakeBecause: [] }
-  if (stage !== 'live') return { ...inactive, state: stage, stateReason: null }
-  if (lostAtMs === null) return condition
-  const recovery = { at: toTime(lostAtMs), rolledBackTo: null, reason: 'its host no longer has it' }
-  return { ...inactive, state: 'lost', stateReason: 'hostLost', recovery }
+  return stage === 'live' ? condition : { ...condition, state: stage, stateReason: null, tier: null, awakeBecause: [] }
+}
+
+export function isResting({ state }: Condition): boolean {
+  return state === 'standby' || state === 'paused' || state === 'stopped'
+}
+
+export function mountsOf({ volumes, drives }: Attachments): Mount[] {
+  return [
+    ...volumes.map(({ name: volume, path, readOnly }) => ({ volume, path, readOnly })),
+    ...drives.map(({ name: drive, path, readOnly }) => ({ drive, path, readOnly })),
+  ]
 }
 
 export function viewOf(record: SandboxRecord, status = record.status): Sandbox {
-  const { id, settings, host, createdAtMs } = record
+  const { id, settings, host, createdAtMs, checkpoint, forkedFrom, durable, volumes } = record
   return {
     id,
     ...settings,
-    ...conditionOf(record, status),
+    mounts: mountsOf(record),
+    copiedVolumes: volumes.filter(({ volumeId }) => volumeId === null).map(({ name }) => name),
+    checkpoint,
+    forkedFrom,
+    ...conditionOf(record, status?.epoch === record.epoch ? status : record.status),
     host: host?.name ?? null,
-    durableAt: null,
+    durableAt: settings.ephemeral ? null : (durable?.capturedAt ?? null),
     createdAt: toTime(createdAtMs),
   }
 }
 
 /** A sleeping sandbox sends no reports, so its time in standby is counted on from the last. */
-export function usageOf({ status, lostAtMs }: SandboxRecord, nowMs: number): Usage {
-  if (!status) return NO_USAGE
-  const sleptMs = status.condition.state === 'standby' ? Math.max(0, (lostAtMs ?? nowMs) - status.atMs) : 0
-  return { ...status.usage, standbyMs: status.usage.standbyMs + sleptMs, ...(lostAtMs !== null && { storedBytes: 0 }) }
+export function usageAt({ usage, condition, atMs }: MachineStatus, nowMs: number): Usage {
+  return { ...usage, standbyMs: usage.standbyMs + (isResting(condition) ? Math.max(0, nowMs - atMs) : 0) }
 }
 
-export function machineSettings({
-  version,
-  networkVersion,
-  settings,
-  leases,
-  previews,
-}: SandboxRecord): MachineSettings {
-  const { idleSeconds, onHostLoss, onIncompatible, network } = settings
-  const awakeUntilMs = Math.max(0, ...leases.map(({ expiresAtMs }) => expiresAtMs))
-  const [secrets, previewIds] = [Object.values(settings.secrets), previews.map(({ id }) => id)]
+export function usageOf({ status, lateUsage }: SandboxRecord, nowMs: number): Usage {
+  return status ? addUsage(usageAt(status, nowMs), lateUsage) : NO_USAGE
+}
+
+export function machineSettings(record: SandboxRecord): MachineSettings {
+  const { version, networkVersion, settings, leases, previews, volumes, drives } = record
+  const { idleSeconds, maxRunSeconds, ephemeral, onHostLoss, onIncompatible, network } = settings
   return {
     version,
+    size: sizeOf(settings),
+    volumes,
+    drives,
+    ephemeral,
     idleSeconds,
-    awakeUntilMs,
+    maxRunSeconds,
+    awakeUntilMs: Math.max(0, ...leases.map(({ expiresAtMs }) => expiresAtMs)),
     onHostLoss,
     onIncompatible,
     network,
     networkVersion,
-    secrets,
-    previewIds,
+    secrets: Object.values(settings.secrets),
+    previewIds: previews.map(({ id }) => id),
   }
 }
 
@@ -168,15 +232,18 @@ export class RecordStore {
     return (this.#env ??= open(this.#storage.kv.get('env')))
   }
 
-  /** Takes a report in, unless it is an old one, without a write: the host's outbox brings it again. */
+  /** Takes a report in, unless it is an old one. A mere wake or sleep is not written: the host's outbox brings it again. */
   observe(status: MachineStatus): void {
     const known = this.#record?.status
-    if (!this.#record || (known && status.seq <= known.seq && status.atMs <= known.atMs)) return
+    if (this.#record?.epoch !== status.epoch || (known && status.seq <= known.seq && status.atMs <= known.atMs)) return
     const usage = mergeUsage(known?.usage ?? NO_USAGE, status.usage)
     this.#record = {
       ...this.#record,
       status: { ...status, usage, condition: { ...status.condition, awakeBecause: [] } },
     }
+    const lasting = ({ state, generation }: Condition): string =>
+      `${state === 'running' ? 'standby' : state} ${generation}`
+    if (known && lasting(known.condition) !== lasting(status.condition)) this.update({})
   }
 
   async erase(): Promise<void> {

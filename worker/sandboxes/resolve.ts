@@ -3,8 +3,9 @@ import { callOf, replyOrPending } from '../calls/request.ts'
 import { ExpiringCache } from '../http/expiring-cache.ts'
 import { type Outcome, unwrap } from '../http/outcome.ts'
 import { type Input, parameter } from '../http/route.ts'
+import type { SandboxRequest } from './actions.ts'
 import { notFound } from './record.ts'
-import type { Caller, SandboxObject, SandboxRequest } from './sandbox-object.ts'
+import type { Caller, SandboxObject } from './sandbox-object.ts'
 
 const SANDBOX_ID = idPattern('sandbox')
 const idsByName = new ExpiringCache<string>(24 * 3_600_000, 50_000)

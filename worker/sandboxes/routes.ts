@@ -9,6 +9,7 @@ import {
   type LabelFilter,
   ListQuery,
   PatchSandbox,
+  Resume,
   Sandbox,
   Standby,
 } from '../../protocol/sandboxes.ts'
@@ -53,13 +54,13 @@ export function addSandboxRoutes(app: App): void {
       replies: { 200: Sandbox, 201: Sandbox },
     },
     async (input) => {
-      const { projectId, body: settings } = input
+      const { body: settings } = input
       const reuse = input.query.existing === 'reuse'
       if (settings.template !== 'base')
         throw new ApiError('not_found', `There is no template "${settings.template}". Use "base".`)
       if (reuse && settings.name === null)
         throw new ApiError('invalid_request', 'existing=reuse needs a name in the body.')
-      return callProject(input, { kind: 'createSandbox', projectId, sandboxId: newId('sandbox'), settings, reuse })
+      return callProject(input, { kind: 'createSandbox', sandboxId: newId('sandbox'), settings, reuse })
     },
   )
 
@@ -107,15 +108,29 @@ export function addSandboxRoutes(app: App): void {
     return noContent()
   })
 
+  route(app, { ...action, path: `${one.path}/standby`, summary: 'Put a sandbox in standby', body: Standby }, (input) =>
+    callSandbox(input, { kind: 'standby', ...input.body }),
+  )
+
+  route(app, { ...action, path: `${one.path}/pause`, summary: 'Pause a sandbox, durably', body: Empty }, (input) =>
+    callSandbox(input, { kind: 'pause' }),
+  )
+
   route(
     app,
-    { ...action, path: `${one.path}/standby`, summary: 'Put a sandbox in standby', body: Standby },
-    async (input) => {
-      const { tier } = input.body
-      if (tier === 'archive')
-        throw new ApiError('not_supported', 'The archive tier is not available yet. Use "frozen" or "disk".')
-      return callSandbox(input, { kind: 'standby', tier })
+    { ...action, path: `${one.path}/stop`, summary: 'Stop a sandbox, and keep its disk alone', body: Empty },
+    (input) => callSandbox(input, { kind: 'stop' }),
+  )
+
+  route(
+    app,
+    {
+      ...action,
+      path: `${one.path}/resume`,
+      summary: 'Continue a paused sandbox, or boot a stopped one',
+      body: Resume,
     },
+    (input) => callSandbox(input, { kind: 'resume', ...input.body }),
   )
 
   route(app, { ...action, path: `${one.path}/wake`, summary: 'Wake a sandbox', body: Empty }, (input) =>

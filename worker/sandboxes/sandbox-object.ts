@@ -1,33 +1,27 @@
 import { DurableObject } from 'cloudflare:workers'
-import { ApiError, hasCode } from '../../protocol/errors.ts'
+import { ApiError, hasCode, messageOf } from '../../protocol/errors.ts'
 import type { MachineEvent } from '../../protocol/host-api.ts'
-import type { MachineAnswer } from '../../protocol/host-network.ts'
-import { AnsweredApproval, type Network } from '../../protocol/network.ts'
-import type { CreateSandbox, LabelFilter, PatchSandbox } from '../../protocol/sandboxes.ts'
+import type { Commit, Eviction, Grant } from '../../protocol/host-archive.ts'
+import type { Network } from '../../protocol/network.ts'
+import type { LabelFilter, PatchSandbox } from '../../protocol/sandboxes.ts'
 import type { ServiceSettings } from '../../protocol/services.ts'
-import { setAlarmBy } from '../calls/alarm.ts'
-import { type Call, Calls, type Try } from '../calls/calls.ts'
+import { type Call, Calls } from '../calls/calls.ts'
 import type { Env } from '../env.ts'
-import type { GuestOrder } from '../relay/commands.ts'
-import { type GuestOperation, performInGuest, toOperation } from '../relay/operation.ts'
 import type { HostRoute } from '../hosts/host-client.ts'
-import { attempt, logFailure, type Outcome, type Reply, reply } from '../http/outcome.ts'
-import { inForce, type LeaseChange, viewOfLease } from '../leases/leases.ts'
+import { attempt, log, logFailure, type Outcome, type Reply, reply } from '../http/outcome.ts'
+import { inForce, viewOfLease } from '../leases/leases.ts'
 import { type BorrowingRights, borrowingRights } from '../network/references.ts'
-import { type Admission, type PreviewDraft, Previews } from '../previews/previews.ts'
-import { Sealer } from '../secrecy/sealer.ts'
-import { applyPlan, withService } from '../services/plan.ts'
-import { Sessions } from '../sessions/sessions.ts'
-import { issueToken, type Rights } from '../sessions/tokens.ts'
-import { Collector } from '../trace/collector.ts'
-import { HostLink } from './host-link.ts'
-import { Listing } from './listing.ts'
-import { removeFromHost, startOnSomeHost } from './provisioning.ts'
-import { newRecord, notFound, type Origin, RecordStore, type SandboxRecord, usageOf, viewOf } from './record.ts'
-import { Settings } from './settings.ts'
-
-/** Unfinished work is taken up again after this long. */
-const RETRY_MS = 20_000
+import type { Admission } from '../previews/previews.ts'
+import { toOperation } from '../relay/operation.ts'
+import { withService } from '../services/plan.ts'
+import { type Operation, perform, type SandboxRequest } from './actions.ts'
+import type { Birth } from './birth.ts'
+import { requireTenant } from './durability.ts'
+import { SandboxParts } from './parts.ts'
+import { touchesShape } from './patch.ts'
+import { Provisioning } from './provisioning.ts'
+import { notFound, type SandboxRecord, usageOf, viewOf } from './record.ts'
+import { finishWork, hasUnfinishedWork, takeLastEvent } from './upkeep.ts'
 
 /** A name is confirmed here, since the Worker's map from names to ids may be stale. */
 export interface Caller {
@@ -35,49 +29,29 @@ export interface Caller {
   name: string | null
 }
 
-type Action =
-  | { kind: 'wake' }
-  | { kind: 'standby'; tier: 'frozen' | 'disk' }
-  | ({ kind: 'lease' } & LeaseChange)
-  | ({ kind: 'token' } & Rights)
-  | ({ kind: 'answer' } & MachineAnswer)
-  | { kind: 'preview'; draft: PreviewDraft }
-type Operation = Action | GuestOperation
-export type SandboxRequest = Action | ({ kind: 'guest' } & GuestOrder)
-
-/** Owns one sandbox's settings, host and epoch. It stores nothing until the sandbox is created. */
+/** Owns one sandbox's settings, host, epoch and durable snapshot. It stores nothing until the sandbox is created. */
 export class SandboxObject extends DurableObject<Env> {
-  readonly #sealer = new Sealer(this.env, this.ctx.id)
-  readonly #store = new RecordStore(this.ctx.storage, this.#sealer)
-  readonly #listing = new Listing(this.env, this.#store)
-  readonly #link: HostLink = new HostLink(this.env, this.#store, () => this.#announce())
-  readonly #settings = new Settings({
-    env: this.env,
-    store: this.#store,
-    link: this.#link,
-    listing: this.#listing,
-    retryLater: () => this.#retryLater(),
-  })
-  readonly #sessions = new Sessions(this.ctx, this.#store, this.#link)
-  readonly #shared = { env: this.env, kv: this.ctx.storage.kv, store: this.#store, link: this.#link }
-  readonly #previews = new Previews({ ...this.#shared, settings: this.#settings })
-  readonly #collector = new Collector({
-    ...this.#shared,
-    sealer: this.#sealer,
-    onApprovals: (approvals) => this.#sessions.announceApprovals(approvals),
-  })
-  readonly #calls = new Calls<Operation>(this.ctx.storage, this.#sealer, (operation, context) =>
-    this.#perform(operation, context).finally(() => this.#sessions.refresh(operation.kind === 'guest')),
+  readonly #parts = new SandboxParts(this.ctx, this.env)
+  readonly #store = this.#parts.store
+  readonly #link = this.#parts.link
+  readonly #settings = this.#parts.settings
+  readonly #sessions = this.#parts.sessions
+  readonly #previews = this.#parts.previews
+  readonly #collector = this.#parts.collector
+  readonly #provisioning: Provisioning = new Provisioning(this.#parts, () => this.#calls.abandon())
+  readonly #calls: Calls<Operation> = new Calls(this.ctx.storage, this.#parts.sealer, (operation, context) =>
+    this.#provisioning
+      .ready()
+      .then(() => perform(this.#parts, operation, context))
+      .finally(() => this.#sessions.refresh(operation.kind === 'guest')),
   )
-  #creating: Promise<Reply> | null = null
-  #deleting: Promise<void> | null = null
 
   exists(): boolean {
     return this.#store.recordIfAny !== undefined
   }
 
-  create(origin: Origin, settings: CreateSandbox): Promise<Outcome<Reply>> {
-    return attempt(() => (this.#creating ??= this.#create(origin, settings).finally(() => (this.#creating = null))))
+  create(birth: Birth): Promise<Outcome<Reply>> {
+    return attempt(() => this.#provisioning.create(birth))
   }
 
   get(caller: Caller): Promise<Outcome<Reply>> {
@@ -95,7 +69,7 @@ export class SandboxObject extends DurableObject<Env> {
 
   usage(caller: Caller): Promise<Outcome<Reply>> {
     return this.#for(caller, async () => {
-      const status = await this.#link.currentStatus()
+      const status = await this.#link.line.currentStatus()
       return reply(usageOf(this.#store.record, status?.atMs ?? Date.now()))
     })
   }
@@ -103,7 +77,9 @@ export class SandboxObject extends DurableObject<Env> {
   patch(caller: Caller, patch: PatchSandbox): Promise<Outcome<Reply>> {
     return attempt(async () => {
       await this.#ready(caller)
-      await this.#settings.patch(() => patch)
+      const change = (): Promise<void> => this.#settings.patch(() => patch)
+      await (touchesShape(patch) ? this.#parts.lifecycle.whileStill(change) : change())
+      await this.#parts.watchExpiry()
       return this.#view({ ...caller, name: null })
     })
   }
@@ -125,7 +101,7 @@ export class SandboxObject extends DurableObject<Env> {
   /** Reads the policy, after replacing it if one is given. */
   network(caller: Caller, replacement?: Network): Promise<Outcome<Reply>> {
     return this.#for(caller, async () => {
-      if (replacement) await this.#ready(null).then(() => this.#settings.putNetwork(replacement))
+      if (replacement) await this.#provisioning.ready().then(() => this.#settings.putNetwork(replacement))
       return reply(replacement ?? this.#store.record.settings.network)
     })
   }
@@ -148,7 +124,7 @@ export class SandboxObject extends DurableObject<Env> {
 
   /** What a host may borrow for this sandbox. */
   rightsOf(hostId: string, epoch: number): Promise<Outcome<BorrowingRights>> {
-    return attempt(() => borrowingRights(this.#store.record, this.#link.route, { hostId, epoch }))
+    return this.#asTenant(hostId, epoch, (record) => borrowingRights(record, this.#link.line.route))
   }
 
   previews(caller: Caller, apiOrigin: string): Promise<Outcome<Reply>> {
@@ -169,7 +145,7 @@ export class SandboxObject extends DurableObject<Env> {
   }
 
   awakeRoute(): Promise<Outcome<HostRoute>> {
-    return attempt(() => this.#wake().then(() => this.#link.route))
+    return attempt(() => this.#link.wake().then(() => this.#link.line.route))
   }
 
   /** Says whether it had all these labels, and so was deleted. */
@@ -177,7 +153,7 @@ export class SandboxObject extends DurableObject<Env> {
     return attempt(async () => {
       const { settings } = this.#require(caller)
       const matches = labels.every(({ key, value }) => settings.labels[key] === value)
-      await (matches ? this.#delete() : this.#listing.publish())
+      await (matches ? this.#provisioning.delete() : this.#parts.listing.publish())
       return matches
     })
   }
@@ -196,20 +172,65 @@ export class SandboxObject extends DurableObject<Env> {
   route(caller: Caller, { wake }: { wake: boolean }): Promise<Outcome<HostRoute & { sudo: boolean }>> {
     return attempt(async () => {
       await this.#ready(caller)
-      if (wake) await this.#wake()
-      return { ...this.#link.route, sudo: this.#store.record.settings.sudo }
+      if (wake || !this.#link.directRoute) await this.#link.wake()
+      return { ...this.#link.line.route, sudo: this.#store.record.settings.sudo }
     })
   }
 
-  /** An event from a host's outbox. One from another host or epoch changes nothing. */
-  async report(hostId: string, { epoch, status }: MachineEvent): Promise<void> {
+  /** An event from a host's outbox. False if the sandbox has been deleted. */
+  async report(hostId: string, event: MachineEvent): Promise<boolean> {
     const record = this.#store.recordIfAny
-    if (record?.host?.id !== hostId || record.epoch !== epoch || record.stage === 'deleting') return
-    this.#store.observe(status)
+    if (!record || record.stage === 'deleting') return false
+    if (event.deleted) await takeLastEvent(this.#parts, hostId, event)
+    if (event.deleted || !this.#isTenant(hostId, event.status.epoch) || !record.host?.hasArrived) return true
+    this.#store.observe(event.status)
     this.#store.update({})
     this.#settings.catchUp()
-    this.ctx.waitUntil(this.#collector.follow(status))
-    await this.#announce()
+    this.ctx.waitUntil(this.#collector.follow(event.status))
+    await this.#parts.announce()
+    return true
+  }
+
+  /** Returns a grant for each blob that R2 still lacks. */
+  commit(hostId: string, commit: Commit): Promise<Outcome<Grant[]>> {
+    return attempt(async () => {
+      const grants = await this.#parts.durability.commit(hostId, commit)
+      if (grants.length === 0) await this.#parts.listing.publish()
+      return grants
+    })
+  }
+
+  evict(hostId: string, { epoch, reason }: Eviction): Promise<Outcome<void>> {
+    return this.#asTenant(hostId, epoch, () => this.#parts.lifecycle.evict(epoch, reason))
+  }
+
+  driveRights(hostId: string, epoch: number, driveId: string): Promise<Outcome<{ readOnly: boolean }>> {
+    return this.#asTenant(hostId, epoch, ({ drives, stage }) => {
+      const drive = drives.find(({ id }) => id === driveId)
+      if (!drive || stage === 'deleting') throw new ApiError('forbidden', 'The sandbox does not mount this drive.')
+      return { readOnly: drive.readOnly }
+    })
+  }
+
+  /** From Placement, as is the next. */
+  hostLost(hostId: string, epoch: number): void {
+    if (this.#isTenant(hostId, epoch)) this.#parts.moves.lose(`its host ${this.#store.record.host?.name} was lost`)
+  }
+
+  /** False if the sandbox is not on that host, and is not on its way there either. */
+  async evacuate(hostId: string, epoch: number): Promise<boolean> {
+    const { moves, lifecycle } = this.#parts
+    if (!this.#isTenant(hostId, epoch)) return moves.isArriving
+    const { id, stage } = this.#store.record
+    try {
+      if (stage !== 'live') return true
+      await moves.bring()
+      await lifecycle.evacuate(epoch)
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error
+      log('info', 'a sandbox could not leave its host yet', { sandbox: id, problem: messageOf(error) })
+    }
+    return true
   }
 
   /** Only for a session's upgrade, which RPC cannot carry. */
@@ -234,19 +255,28 @@ export class SandboxObject extends DurableObject<Env> {
     if (!record) return
     await this.#calls.sweep()
     await this.#sessions.sweep()
-    if (record.stage === 'live' && record.settledVersion === record.version) return
-    await this.#retryLater()
-    try {
-      if (record.stage === 'live') await this.#settings.settle()
-      // A create that nobody is running lost its caller, who never learnt the id.
-      else if (record.stage === 'deleting' || !this.#creating) await this.#delete()
-    } catch (error) {
+    if (!hasUnfinishedWork(record)) return this.#parts.watchExpiry()
+    await this.#parts.retryLater()
+    await finishWork(this.#parts, this.#provisioning).catch((error: unknown) => {
+      if (hasCode(error, 'no_capacity', 'unavailable', 'not_found')) return
       logFailure('unfinished work failed again', error, { sandbox: record.id })
-    }
+    })
   }
 
-  #retryLater(): Promise<void> {
-    return setAlarmBy(this.ctx.storage, Date.now() + RETRY_MS)
+  #isTenant(hostId: string, epoch: number): boolean {
+    const record = this.#store.recordIfAny
+    return record?.host?.id === hostId && record.epoch === epoch
+  }
+
+  #asTenant<Value>(
+    hostId: string,
+    epoch: number,
+    work: (record: SandboxRecord) => Value | Promise<Value>,
+  ): Promise<Outcome<Value>> {
+    return attempt(() => {
+      requireTenant(this.#store.record, hostId, epoch)
+      return work(this.#store.record)
+    })
   }
 
   #require({ projectId, name }: Caller): SandboxRecord {
@@ -259,100 +289,14 @@ export class SandboxObject extends DurableObject<Env> {
     return attempt(() => work(this.#require(caller)))
   }
 
-  /** Waits for a create that is under way. */
-  async #ready(caller: Caller | null): Promise<void> {
-    if (caller) this.#require(caller)
-    // Its failure is its own caller's to report; here the sandbox is then simply gone.
-    if (this.#creating) await this.#creating.catch(() => {})
-    const { stage } = this.#store.record
-    if (stage !== 'live') throw new ApiError('wrong_state', `The sandbox's state is "${stage}", so it takes no calls.`)
+  async #ready(caller: Caller): Promise<void> {
+    this.#require(caller)
+    await this.#provisioning.ready()
   }
 
   async #view(caller: Caller): Promise<Reply> {
     this.#require(caller)
-    const status = await this.#link.currentStatus()
+    const status = await this.#link.line.currentStatus()
     return reply(viewOf(this.#store.record, status ?? undefined))
-  }
-
-  async #perform(operation: Operation, context: Try<Operation>): Promise<Reply | null> {
-    await this.#ready(null)
-    if (operation.kind === 'guest') {
-      const ended = await performInGuest(this.#store, this.#link, operation, context)
-      return ended && reply(ended.result, operation.status)
-    }
-    if (operation.kind === 'token') return reply(await issueToken(this.env, this.#store.record, operation), 201)
-    if (operation.kind === 'preview') return reply(await this.#previews.create(operation.draft), 201)
-    if (operation.kind === 'answer')
-      return reply(
-        await this.#link.call(() => ({ method: 'POST', path: '/answer', json: operation }), AnsweredApproval),
-      )
-    if (operation.kind === 'lease') return this.#changeLease(operation)
-    const status = await this.#link.callForStatus({ method: 'POST', path: `/${operation.kind}`, json: operation })
-    return reply(viewOf(this.#store.record, status))
-  }
-
-  async #changeLease(change: LeaseChange): Promise<Reply> {
-    // First, so that a sandbox which cannot wake is left with no lease.
-    if (change.action === 'take') await this.#wake()
-    const lease = (await this.#settings.changeLease(change)).find(({ id }) => id === change.id)
-    if (!lease) return reply(null, 204)
-    await this.#wake()
-    return reply(viewOfLease(lease), change.action === 'take' ? 201 : 200)
-  }
-
-  async #wake(): Promise<void> {
-    await this.#link.callForStatus({ method: 'POST', path: '/wake' })
-  }
-
-  async #create(origin: Origin, settings: CreateSandbox): Promise<Reply> {
-    if (!this.exists()) {
-      await this.#retryLater()
-      await this.#store.saveWithEnv(settings.env, () => newRecord(origin, settings))
-    }
-    const found = this.#store.record
-    if (found.stage === 'live') return reply(viewOf(found), 201)
-    if (found.stage === 'deleting') {
-      await this.#delete()
-      throw new ApiError(
-        'unavailable',
-        'An earlier try at this create was cut off and has been cleared away. Try again.',
-      )
-    }
-    try {
-      await startOnSomeHost(this.env, this.#store, this.#link)
-      if (this.#store.record.stage === 'deleting') throw notFound()
-      await applyPlan(this.#store, this.#link)
-      await this.#listing.publish({ stage: 'live' })
-      if (this.#store.record.stage !== 'creating') throw notFound()
-      this.#store.update({ stage: 'live' })
-      return reply(viewOf(this.#store.record), 201)
-    } catch (error) {
-      if (this.exists()) await this.#delete()
-      if (hasCode(error, 'not_found'))
-        throw new ApiError('wrong_state', 'The sandbox was deleted while it was being created.')
-      throw error
-    }
-  }
-
-  #announce(): Promise<void> {
-    this.#sessions.refresh()
-    return this.#listing.publish()
-  }
-
-  #delete(): Promise<void> {
-    const run = async (): Promise<void> => {
-      this.#store.update({ stage: 'deleting' })
-      this.#sessions.refresh()
-      await this.#retryLater()
-      await removeFromHost(this.env, this.#store, this.#link)
-      const { record } = this.#store
-      await Promise.all([this.#listing.retract(record), this.#collector.erase()])
-      // First here, so that this object cannot answer for the next sandbox of that name.
-      this.#store.update({ settings: { ...record.settings, name: null } })
-      await this.env.PROJECTS.getByName(record.projectId).release(record.id)
-      this.#calls.abandon()
-      await this.#store.erase()
-    }
-    return (this.#deleting ??= run().finally(() => (this.#deleting = null)))
   }
 }

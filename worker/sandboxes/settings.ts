@@ -8,9 +8,10 @@ import { logFailure, unwrap } from '../http/outcome.ts'
 import { changeLeases, type LeaseChange, type StoredLease } from '../leases/leases.ts'
 import { recordingsNamed, type References, requireApart, secretsNamed } from '../network/references.ts'
 import { applyPlan, isPlanDue } from '../services/plan.ts'
-import { type HostLink, QUICK_TIMEOUT_MS } from './host-link.ts'
+import { QUICK_TIMEOUT_MS } from './host-line.ts'
+import type { HostLink } from './host-link.ts'
 import type { Listing } from './listing.ts'
-import { applyPatch } from './patch.ts'
+import { applyPatch, reshape } from './patch.ts'
 import { machineSettings, type RecordStore, type SandboxRecord } from './record.ts'
 
 interface Parts {
@@ -35,18 +36,23 @@ export class Settings {
     const { store, env: bindings, retryLater } = this.#parts
     return this.#changes.add(async () => {
       const { id, projectId, settings } = store.record
-      const { env, ...changed } = applyPatch({ ...settings, env: await store.env() }, makePatch(settings))
+      const patch = makePatch(settings)
+      const { env, ...changed } = applyPatch({ ...settings, env: await store.env() }, patch)
+      const { size, mounts } = reshape(store.record, patch)
       requireApart(env, changed.secrets)
       const added = Object.entries(changed.secrets).filter(([variable, name]) => settings.secrets[variable] !== name)
       await this.#check({ secrets: Object.fromEntries(added) })
-      // Marked first: should the Worker die after the name is claimed, the alarm frees it again.
+      // Marked first: should the Worker die after a name or a volume is claimed, the alarm frees it again.
       store.update({ settledVersion: 0 })
       await retryLater()
-      if (changed.name !== null && changed.name !== settings.name)
-        unwrap(await bindings.PROJECTS.getByName(projectId).claimName(id, changed.name))
+      const project = bindings.PROJECTS.getByName(projectId)
+      if (changed.name !== null && changed.name !== settings.name) unwrap(await project.claimName(id, changed.name))
+      const attachments =
+        mounts && unwrap(await project.claimMounts(id, mounts, store.record.volumes, settings.ephemeral))
       await store.saveWithEnv(env, () => ({
         ...store.record,
-        settings: { ...settings, ...changed, env: Object.keys(env).toSorted() },
+        ...attachments,
+        settings: { ...settings, ...changed, ...size, env: Object.keys(env).toSorted() },
         version: store.record.version + 1,
       }))
       await this.#settle()
@@ -69,22 +75,33 @@ export class Settings {
 
   /** Resolves once the host enforces it. */
   putNetwork(network: Network): Promise<void> {
-    const { store, link } = this.#parts
+    const { store } = this.#parts
     return this.#changes.add(async () => {
       await this.#check({ network })
       const { settings, networkVersion } = store.record
       await this.#store({ settings: { ...settings, network }, networkVersion: networkVersion + 1 })
-      await link
-        .callForStatus({ method: 'PUT', path: '/settings', json: machineSettings(store.record) })
-        .catch((error: unknown) => {
-          if (!hasCode(error, 'unavailable')) throw error
-          throw new ApiError(
-            'unavailable',
-            `The policy is stored, and not in force until its host has it. ${error.message}`,
-          )
-        })
+      await this.deliver().catch((error: unknown) => {
+        if (!hasCode(error, 'unavailable')) throw error
+        throw new ApiError(
+          'unavailable',
+          `The policy is stored, and not in force until its host has it. ${error.message}`,
+        )
+      })
       await this.#settle()
     })
+  }
+
+  /** Resolves once its host has the settings. A sandbox without one takes them along when it arrives. */
+  async deliver(): Promise<void> {
+    const { store, link } = this.#parts
+    if (!link.line.isThere) return
+    try {
+      store.observe(
+        await link.line.call({ method: 'PUT', path: '/settings', json: machineSettings(store.record) }, MachineStatus),
+      )
+    } catch (error) {
+      if (!hasCode(error, 'moving')) throw error
+    }
   }
 
   async #check(references: References): Promise<void> {
@@ -110,38 +127,43 @@ export class Settings {
     if (record.stage !== 'live' || this.#changes.length > 0) return
     if (record.settledVersion !== record.version)
       this.settle().catch((error: unknown) => logFailure('settings were not handed on', error))
-    else if (record.status?.condition.state === 'running' && isPlanDue(record))
-      void this.#changes.add(() => this.#applyPlan())
+    else if (record.status?.condition.state === 'running' && isPlanDue(record)) void this.applyPlan()
   }
 
   /** A host that is away gets the settings from the alarm. */
   async #settle(): Promise<void> {
     const { env, store, link, listing } = this.#parts
     const { record } = store
-    await Promise.all([
-      env.PROJECTS.getByName(record.projectId).keepOnlyName(record.id, record.settings.name),
+    const kept = { name: record.settings.name, volumes: record.volumes, drives: record.drives }
+    const parting = { disks: record.durable?.volumes ?? [], recovery: null }
+    const [outcome] = await Promise.all([
+      env.PROJECTS.getByName(record.projectId).keepOnly(record.id, kept, parting),
       listing.publish(),
     ])
+    unwrap(outcome)
     try {
-      await link.send(
-        { method: 'PUT', path: '/settings', json: machineSettings(record), timeoutMs: QUICK_TIMEOUT_MS },
-        MachineStatus,
-      )
+      const request = { method: 'PUT', path: '/settings', json: machineSettings(record), timeoutMs: QUICK_TIMEOUT_MS }
+      if (link.line.isThere) await link.line.send(request, MachineStatus)
       await this.#applyPlan()
     } catch (error) {
       if (hasCode(error, 'unavailable')) {
-        await link.refresh()
+        await link.line.refresh()
         return
       }
-      if (!hasCode(error, 'wrong_state')) throw error
+      if (!hasCode(error, 'moving')) throw error
     }
     store.update({ settledVersion: record.version })
+  }
+
+  applyPlan(): Promise<void> {
+    return this.#changes.add(() => this.#applyPlan())
   }
 
   /** A failure that may pass leaves the plan due, so the guest's next report brings another try. */
   async #applyPlan(): Promise<void> {
     await applyPlan(this.#parts.store, this.#parts.link).catch((error: unknown) => {
-      if (!hasCode(error, 'unavailable', 'not_found', 'wrong_state')) logFailure('services were not applied', error)
+      if (!hasCode(error, 'unavailable', 'not_found', 'wrong_state', 'moving'))
+        logFailure('services were not applied', error)
     })
   }
 }

@@ -16,9 +16,12 @@ export class Sealer {
     }
   }
 
-  async seal(value: unknown): Promise<Uint8Array> {
+  seal(value: unknown): Promise<Uint8Array> {
+    return this.sealBytes(new TextEncoder().encode(JSON.stringify(value)))
+  }
+
+  async sealBytes(plain: Uint8Array): Promise<Uint8Array> {
     const iv = crypto.getRandomValues(new Uint8Array(NONCE_BYTES))
-    const plain = new TextEncoder().encode(JSON.stringify(value))
     const encrypted = await crypto.subtle.encrypt({ name: 'AES-GCM', iv }, await (this.#key ??= this.#load()), plain)
     const sealed = new Uint8Array(1 + NONCE_BYTES + encrypted.byteLength)
     sealed.set([FORMAT, ...iv])
@@ -31,7 +34,6 @@ export class Sealer {
     return JSON.parse(new TextDecoder().decode(await this.openBytes(sealed)))
   }
 
-  /** The value's JSON, for a caller who only passes it on. */
   async openBytes(sealed: Uint8Array): Promise<Uint8Array> {
     if (sealed[0] !== FORMAT) throw new Error(`sealed data has format ${sealed[0]}, which this Worker cannot read`)
     const parameters = { name: 'AES-GCM', iv: sealed.subarray(1, 1 + NONCE_BYTES) }

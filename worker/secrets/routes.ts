@@ -1,12 +1,8 @@
 import { Empty, pageOf } from '../../protocol/fields.ts'
 import { PutSecret, Secret } from '../../protocol/secrets.ts'
 import { unwrap } from '../http/outcome.ts'
-import { type App, type Input, nameParameter, NoBody, noContent, parameter, route } from '../http/route.ts'
-import type { ProjectObject } from '../projects/project-object.ts'
-
-function projectOf({ env, projectId }: Input): DurableObjectStub<ProjectObject> {
-  return env.PROJECTS.getByName(projectId)
-}
+import { type App, nameParameter, NoBody, noContent, parameter, route } from '../http/route.ts'
+import { projectOf } from '../projects/operations.ts'
 
 export function addSecretRoutes(app: App): void {
   const all = { path: '/v1/secrets', access: 'viewer', method: 'get', query: Empty, body: NoBody } as const

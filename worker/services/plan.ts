@@ -28,7 +28,7 @@ export function isPlanDue(record: SandboxRecord): boolean {
 /** Tells a guest that is awake which services to run. One that is asleep is told when it next reports. */
 export async function applyPlan(store: RecordStore, link: HostLink): Promise<void> {
   const { record } = store
-  if (!isPlanDue(record)) return
+  if (!isPlanDue(record) || !link.line.isThere || record.hook?.isDue) return
   const request = await withSettings(store, { op: 'listServices' })
   // From here on the guest may have services, whatever becomes of the reply.
   store.update({ appliedPlan: '' })
@@ -41,7 +41,7 @@ export async function applyPlan(store: RecordStore, link: HostLink): Promise<voi
     waitMs: APPLY_MS,
     wake: record.stage === 'creating',
   }
-  const { outcome } = await link
+  const { outcome } = await link.line
     .send({ method: 'POST', path: '/call', json }, MachineCallReply)
     .catch((error: unknown) => {
       // Another try would fail too, and each would keep the sandbox awake.

@@ -59,7 +59,7 @@ export class Sessions {
   async accept(request: Request, approvals: () => Approval[]): Promise<Response> {
     const admission = Admission.parse(JSON.parse(decodeURIComponent(request.headers.get(ADMISSION_HEADER) ?? '')))
     // The last report may be behind a change that the client has just made.
-    await this.#link.currentStatus()
+    await this.#link.line.currentStatus()
     const record = this.#store.recordIfAny
     if (record?.stage !== 'live') return errorResponse(notFound(), newId('request'))
     for (const client of this.#clients())
@@ -129,7 +129,8 @@ export class Sessions {
         client.state.toldState = told
         client.send({ type: 'state', ...state })
       }
-      if (record?.stage === 'live') subscriptions.resume(isAwake || state?.state !== 'standby')
+      if (record?.stage === 'live')
+        subscriptions.resume(isAwake || state?.state === 'running' || state?.state === 'lost')
       else client.close(CLOSE.sandboxDeleted, 'The sandbox was deleted.')
     }
   }

@@ -9,6 +9,7 @@ import type { Answer, Subscription } from '../../protocol/session.ts'
 import { CLOSE } from '../../protocol/session-codes.ts'
 import type { HostRequest } from '../hosts/host-client.ts'
 import { toApiError } from '../http/outcome.ts'
+import { conditionOf, isResting } from '../sandboxes/record.ts'
 import type { Client, Position } from './client.ts'
 import type { Shared } from './shared.ts'
 
@@ -160,7 +161,11 @@ export class Subscriptions {
   }
 
   async #relay(position: Position, stopped: AbortSignal): Promise<'asleep' | 'stalled' | 'cut'> {
-    const { headers, body } = await this.#shared.link.open(this.#requestFor(position))
+    const { link, store } = this.#shared
+    if (!position.wake && !link.line.isThere && isResting(conditionOf(store.record))) return 'asleep'
+    const { headers, body } = await link.attempt(position.wake ? 'guest' : 'host', () =>
+      link.line.open(this.#requestFor(position)),
+    )
     if (position.type === 'attach' && headers.has(OUTPUT_HEADERS.offset) && !position.hasBegun && !stopped.aborted) {
       const start = startOf(headers)
       Object.assign(position, {

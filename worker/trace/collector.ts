@@ -1,12 +1,12 @@
 import { hasCode } from '../../protocol/errors.ts'
-import type { MachineStatus } from '../../protocol/host-api.ts'
+import type { MachineEvent, MachineStatus } from '../../protocol/host-api.ts'
 import { TraceBatch } from '../../protocol/host-network.ts'
 import type { Approval } from '../../protocol/network.ts'
 import { Serial } from '../../protocol/serial.ts'
 import type { Env } from '../env.ts'
 import { logFailure, type Reply, reply } from '../http/outcome.ts'
 import { Reel } from '../recordings/reel.ts'
-import type { HostLink } from '../sandboxes/host-link.ts'
+import type { HostLine } from '../sandboxes/host-line.ts'
 import type { RecordStore } from '../sandboxes/record.ts'
 import type { Sealer } from '../secrecy/sealer.ts'
 import { EventLog } from './event-log.ts'
@@ -18,17 +18,17 @@ const PULL_TIMEOUT_MS = 10_000
 /** Enough to empty a host's queue, and yet an end for a guest that keeps filling it. */
 const MAX_PULLS = 40
 
-interface Cursor {
-  epoch: number
-  lastId: number
-}
+const KEPT_EPOCHS = 16
+
+/** For each of the latest epochs, the id of the last event that was fetched. */
+type Cursors = [epoch: number, lastId: number][]
 
 interface Parts {
   env: Env
   kv: SyncKvStorage
   sealer: Sealer
   store: RecordStore
-  link: HostLink
+  line: HostLine
   onApprovals: (approvals: Approval[]) => void
 }
 
@@ -54,13 +54,39 @@ export class Collector {
   }
 
   /** For a report. After a failure the events stay on the host, for the next report or reader. */
-  async follow({ traceId }: MachineStatus): Promise<void> {
-    if (traceId <= this.#lastId || this.#tasks.length > 1) return
-    await this.#tasks
-      .add(() => this.#collectIfPossible())
-      .catch((error: unknown) => {
-        if (!hasCode(error, 'not_found')) logFailure('a trace was not collected', error)
-      })
+  async follow({ traceId, epoch }: MachineStatus): Promise<void> {
+    if (traceId <= this.#lastIdIn(epoch) || this.#tasks.length > 1) return
+    await this.collect()
+  }
+
+  collect(): Promise<void> {
+    return this.#quietly(() => this.#collectIfPossible())
+  }
+
+  /** For what happens to a sandbox that no host has. */
+  add(event: { type: string } & Record<string, unknown>): void {
+    const text = JSON.stringify({ at: new Date().toISOString(), ...event })
+    void this.#quietly(() => this.#append([text]))
+  }
+
+  /** What a host had left over when a stay ended. */
+  addLate({ trace, status: { epoch } }: MachineEvent): Promise<void> {
+    return this.#quietly(() =>
+      this.#append(trace.filter(({ id }) => id > this.#lastIdIn(epoch)).map(({ json }) => json)),
+    )
+  }
+
+  async #append(texts: string[]): Promise<void> {
+    if (this.#parts.store.record.stage === 'deleting') return
+    const write = await this.#events.prepare(texts)
+    write()
+    await this.#events.overflow()
+  }
+
+  #quietly(task: () => Promise<void>): Promise<void> {
+    return this.#tasks.add(task).catch((error: unknown) => {
+      if (!hasCode(error, 'not_found')) logFailure('a trace was not collected', error)
+    })
   }
 
   trace(after: number, limit: number): Promise<Reply> {
@@ -91,37 +117,46 @@ export class Collector {
     })
   }
 
-  get #lastId(): number {
-    const cursor = this.#parts.kv.get<Cursor>(CURSOR)
-    return cursor?.epoch === this.#parts.store.record.epoch ? cursor.lastId : 0
+  get #cursors(): Cursors {
+    return this.#parts.kv.get<Cursors>(CURSOR) ?? []
+  }
+
+  #lastIdIn(epoch: number): number {
+    return new Map(this.#cursors).get(epoch) ?? 0
   }
 
   /** What is stored can be read while the host is away or has lost the sandbox. */
   async #collectIfPossible(): Promise<void> {
-    const { store, link } = this.#parts
+    const { store, line } = this.#parts
     try {
       for (let pulls = 0; pulls < MAX_PULLS && store.record.stage === 'live'; pulls++) {
-        const request = { method: 'POST', path: '/trace', json: { after: this.#lastId }, timeoutMs: PULL_TIMEOUT_MS }
-        const batch = await link.send(request, TraceBatch)
-        await this.#keep(batch)
+        if (!line.isThere) return this.#keepApprovals([])
+        const { epoch } = store.record
+        const request = {
+          method: 'POST',
+          path: '/trace',
+          json: { after: this.#lastIdIn(epoch) },
+          timeoutMs: PULL_TIMEOUT_MS,
+        }
+        const batch = await line.send(request, TraceBatch)
+        await this.#keep(epoch, batch)
         // One more pull lets the host drop exchanges, which are large.
         if (!batch.hasMore && batch.exchanges.length === 0) return
       }
     } catch (error) {
-      if (!hasCode(error, 'unavailable', 'wrong_state')) throw error
+      if (!hasCode(error, 'unavailable', 'moving')) throw error
       this.#keepApprovals([])
     }
   }
 
-  async #keep({ events, exchanges, lastId, approvals }: TraceBatch): Promise<void> {
-    const { kv, store } = this.#parts
+  async #keep(epoch: number, { events, exchanges, lastId, approvals }: TraceBatch): Promise<void> {
     this.#keepApprovals(approvals)
-    if (lastId === this.#lastId) return
+    if (lastId === this.#lastIdIn(epoch)) return
     const { dropped, write: writeExchanges } = await this.#reel.prepare(exchanges)
     const unrecorded = JSON.stringify({ at: new Date().toISOString(), type: 'egress.unrecorded', count: dropped })
     const writeEvents = await this.#events.prepare(dropped > 0 ? [...events, unrecorded] : events)
     // With no await between them, these commit together.
-    kv.put<Cursor>(CURSOR, { epoch: store.record.epoch, lastId })
+    this.#parts.kv.put<Cursors>(CURSOR, [...new Map(this.#cursors).set(epoch, lastId)].slice(-KEPT_EPOCHS))
     writeEvents()
     await writeExchanges()
     await this.#events.overflow()

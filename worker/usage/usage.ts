@@ -7,7 +7,7 @@ import { NO_USAGE, type Usage, type UsageReport } from '../../protocol/usage.ts'
 import { database, readPage, toTime, toTimeOrNull } from '../database/database.ts'
 import { usage } from '../database/tables.ts'
 import type { Env } from '../env.ts'
-import { conditionOf, type SandboxRecord, usageOf } from '../sandboxes/record.ts'
+import { conditionOf, isResting, type SandboxRecord, usageOf } from '../sandboxes/record.ts'
 
 /** The counters of time awake, merged by maximum so that a repeated or late report counts once. */
 function atLeast(counters: Usage): Record<'runningMs' | 'activeCpuMs' | 'memoryMiBMs', SQL> {
@@ -21,7 +21,7 @@ function atLeast(counters: Usage): Record<'runningMs' | 'activeCpuMs' | 'memoryM
 export function upsertUsage(env: Env, record: SandboxRecord, deletedAt: number | null): BatchItem<'sqlite'> {
   const nowMs = Date.now()
   const counters = { ...usageOf(record, nowMs), ...(deletedAt !== null && { storedBytes: 0 }) }
-  const standbySince = conditionOf(record).state === 'standby' ? nowMs : null
+  const standbySince = isResting(conditionOf(record)) ? nowMs : null
   const change = { ...counters, hostId: record.host?.id ?? null, standbySince, deletedAt }
   return database(env)
     .insert(usage)

@@ -1,6 +1,6 @@
 import * as fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { NEXT_STEP, Phase, PHASE_AFTER, phaseAfterEnd, SHOWN_AS } from '../../../hostd/machines/lifecycle.ts'
+import { NEXT_STEP, Phase, PHASE_AFTER, phaseAfterEnd, shownAs } from '../../../hostd/machines/lifecycle.ts'
 
 const goal = fc.constantFrom('running', 'frozen', 'disk')
 const hasVm = (phase) => phase === 'running' || phase === 'frozen'
@@ -21,7 +21,7 @@ test('every goal is reached in two steps, each of which finds a VM just when it 
           expect(hasVm(phase)).toBe(step !== 'load' && step !== 'boot')
           phase = PHASE_AFTER[step]
         }
-        expect(SHOWN_AS[phase].tier ?? SHOWN_AS[phase].state).toBe(event)
+        expect(shownAs(phase, null).tier ?? shownAs(phase, null).state).toBe(event)
       }
     }),
   )

@@ -26,8 +26,12 @@ function newFile() {
 
 function write(records, id, seq, deleted = false) {
   records.write(
-    { id, seq },
-    { sandboxId: id, epoch: 1, deleted, status: { seq, atMs: seq, condition, usage: NO_USAGE } },
+    { id, epoch: 1, seq },
+    {
+      sandboxId: id,
+      deleted,
+      status: { epoch: 1, seq, atMs: seq, sinceMs: 0, run: 0, hardware: null, condition, usage: NO_USAGE },
+    },
   )
 }
 

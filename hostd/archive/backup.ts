@@ -1,0 +1,94 @@
+import { hasCode, messageOf } from '../../protocol/errors.ts'
+import type { Part } from '../../protocol/host-archive.ts'
+import { Serial } from '../../protocol/serial.ts'
+import type { Manifest } from '../../protocol/snapshots.ts'
+import type { Log } from '../log.ts'
+import type { HostContext } from '../machines/context.ts'
+import type { Ledger } from '../machines/ledger.ts'
+import type { SnapshotStore } from '../snapshots/store.ts'
+
+const RETRY_MS = { first: 1000, most: 60_000 }
+
+/** Keeps one sandbox's copy in R2 up to date: by itself now and then, and at once when it is asked to. */
+export class Backup {
+  readonly #host: HostContext
+  readonly #store: SnapshotStore
+  readonly #ledger: Ledger
+  readonly #log: Log
+  readonly #uploads = new Serial()
+  readonly #closing = new AbortController()
+  #timer: NodeJS.Timeout | undefined
+  #startedMs = -Infinity
+  #retryMs = RETRY_MS.first
+
+  constructor(host: HostContext, store: SnapshotStore, ledger: Ledger, log: Log) {
+    this.#host = host
+    this.#store = store
+    this.#ledger = ledger
+    this.#log = log
+  }
+
+  /** Null if it uploads only when asked to, or never. */
+  get intervalMs(): number | null {
+    const { uploadSeconds } = this.#host
+    return uploadSeconds === null || this.#ledger.record.settings.ephemeral ? null : uploadSeconds * 1000
+  }
+
+  /** For a snapshot that has just been saved. */
+  schedule(): void {
+    if (this.intervalMs !== null) this.#uploadAfter(this.#startedMs + this.intervalMs - performance.now())
+  }
+
+  /** For a sandbox that has paused by itself, and so is to be durable whatever the interval. */
+  hurry(): void {
+    if (this.#ledger.record.settings.ephemeral) return
+    clearTimeout(this.#timer)
+    this.#timer = undefined
+    this.#uploadAfter(0)
+  }
+
+  #uploadAfter(delayMs: number): void {
+    if (this.#closing.signal.aborted) return
+    this.#timer ??= setTimeout(() => void this.#uploadBehind(), Math.max(0, delayMs)).unref()
+  }
+
+  async #uploadBehind(): Promise<void> {
+    this.#timer = undefined
+    try {
+      await this.#host.backgroundUploads.use(async () => {
+        this.#startedMs = performance.now()
+        // The first snapshot is its template's, and holds nothing of the sandbox.
+        if (this.#store.manifest.run > 0) await this.flush('whole')
+      })
+      this.#retryMs = RETRY_MS.first
+    } catch (error) {
+      if (this.#closing.signal.aborted || hasCode(error, 'stale_epoch', 'not_found')) return
+      const level = hasCode(error, 'unavailable') ? 'warn' : 'error'
+      this.#log[level]({ problem: messageOf(error) }, 'a snapshot was not uploaded')
+      this.#uploadAfter(this.#retryMs)
+      this.#retryMs = Math.min(RETRY_MS.most, this.#retryMs * 2)
+    }
+  }
+
+  /** Resolves, with the latest snapshot, once that part of it is in R2. */
+  flush(part: Part): Promise<Manifest> {
+    return this.#uploads.add(async () => {
+      const [store, { signal }] = [this.#store, this.#closing]
+      const { id: sandboxId, projectId, epoch, durableAt } = this.#ledger.record
+      if (store.manifest.capturedAt === durableAt) return store.manifest
+      const startedMs = performance.now()
+      const status = () => this.#ledger.status([])
+      const manifest = await this.#host.uploader.upload({ sandboxId, projectId, epoch, store, part, status, signal })
+      signal.throwIfAborted()
+      if (part === 'whole') this.#ledger.note({ durableAt: manifest.capturedAt })
+      this.#log.info({ part, ms: Math.round(performance.now() - startedMs) }, 'uploaded')
+      return manifest
+    })
+  }
+
+  async close(reason?: Error): Promise<void> {
+    this.#closing.abort(reason)
+    clearTimeout(this.#timer)
+    await this.#uploads.drained()
+  }
+}

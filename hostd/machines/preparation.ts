@@ -1,0 +1,24 @@
+import { createHash, randomBytes } from 'node:crypto'
+import type { GuestPreparation } from '../../protocol/guest.ts'
+import type { Manifest } from '../../protocol/snapshots.ts'
+import type { MachineRecord } from './records.ts'
+
+export function lifeOf({ id, generation }: MachineRecord): string {
+  return `${id}/${generation}`
+}
+
+export function preparationOf(record: MachineRecord, { killsExecs }: Manifest): GuestPreparation {
+  const { id, authority, awaitsHook, settings } = record
+  // Derived, so that it is the same on every host.
+  const machineId = createHash('sha256').update(`machine ${id}`).digest('hex').slice(0, 32)
+  return {
+    identity: { hostname: id, machineId, authority, entropy: randomBytes(32).toString('base64') },
+    life: lifeOf(record),
+    killsExecs,
+    holdsInherited: awaitsHook,
+    mounts: [
+      ...settings.volumes.map(({ slot: source, path, readOnly }) => ({ isDrive: false, source, path, readOnly })),
+      ...settings.drives.map(({ id: source, path, readOnly }) => ({ isDrive: true, source, path, readOnly })),
+    ],
+  }
+}

@@ -1,0 +1,56 @@
+import { References } from '../archive/references.ts'
+import { Catalog } from '../checkpoints/catalog.ts'
+import { DriveNames } from '../drives/names.ts'
+import type { Env } from '../env.ts'
+import type { Sealer } from '../secrecy/sealer.ts'
+import { Vault } from '../secrets/vault.ts'
+import { Volumes } from '../volumes/volumes.ts'
+import { Registry } from './registry.ts'
+
+const ID = 'project_v1/id'
+
+/** All that a Project object stores. Changes to it that have no await between them commit together. */
+export class Holdings {
+  readonly env: Env
+  readonly sql: SqlStorage
+  readonly registry: Registry
+  readonly vault: Vault
+  readonly references: References
+  readonly catalog: Catalog
+  readonly volumes: Volumes
+  readonly drives: DriveNames
+  /** Sets the alarm for whatever has come due. */
+  readonly rearm: () => Promise<void>
+  readonly #kv: SyncKvStorage
+
+  constructor(env: Env, storage: DurableObjectStorage, sealer: Sealer, rearm: () => Promise<void>) {
+    const { sql, kv } = storage
+    this.env = env
+    this.sql = sql
+    this.rearm = rearm
+    this.#kv = kv
+    this.registry = new Registry(storage)
+    this.vault = new Vault(kv, sealer)
+    this.references = new References(sql, Number(env.SWEEP_SECONDS) * 1000)
+    this.catalog = new Catalog({ env, sql, sealer, references: this.references })
+    this.volumes = new Volumes(sql, this.references)
+    this.drives = new DriveNames(sql)
+  }
+
+  /** Known from the project's first POST on, which comes before it has anything to store. */
+  get projectId(): string {
+    return this.#kv.get<string>(ID) ?? ''
+  }
+
+  set projectId(id: string) {
+    if (this.projectId !== id) this.#kv.put(ID, id)
+  }
+
+  /** Frees all that a sandbox had. */
+  readonly release = (sandboxId: string): void => {
+    this.registry.release(sandboxId)
+    this.references.release(sandboxId, Date.now())
+    this.volumes.release(sandboxId)
+    this.drives.keepOnly(sandboxId, [])
+  }
+}
