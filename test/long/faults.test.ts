@@ -228,7 +228,8 @@ test("invariant 3: when a host's disk is full its sleepers leave for R2, and a s
     minFreeDiskMiB: 20,
     uploadSeconds: null,
   })
-  const filler = `/proc/${pid}/root${platform.home}/hosts/small/filler`
+  const folder = `/proc/${pid}/root${platform.home}/hosts/small`
+  const filler = path.join(folder, 'filler')
   const fill = () =>
     expect(() => {
       for (;;) fs.appendFileSync(filler, Buffer.alloc(1 << 20))
@@ -238,10 +239,12 @@ test("invariant 3: when a host's disk is full its sleepers leave for R2, and a s
   await sleeper.standby({ tier: 'disk' })
   fill()
   await expect.poll(() => sleeper.refresh()).toMatchObject({ tier: 'archive', stateReason: 'diskFull' })
+  // The host drops its copy a moment later, which makes room again.
+  await expect.poll(() => fs.readdirSync(path.join(folder, 'sandboxes'))).toEqual([worker.id])
   fill()
   const create = await platform.api('POST', '/v1/sandboxes', { ...SMALL, region: 'small' })
   const refused = await platform.api('POST', `/v1/sandboxes/${worker.id}/checkpoints`)
-  expect([create, refused].map(({ body }) => body.error.message)).toEqual([
+  expect([create, refused].map(({ body }) => body.error?.message ?? body)).toEqual([
     expect.stringMatching(/disk has less/),
     expect.stringMatching(/disk .* is full/),
   ])

@@ -17,8 +17,9 @@ const CALLS = {
   },
   read: {
     allowed: isFree,
-    make: async (sandbox, _, { disk, memory }) =>
-      expect(await readFromDisk(sandbox, 'echo "$(cat file),$(cat /dev/shm/file)"')).toBe(`${disk},${memory}`),
+    make: async (sandbox, _, { disk, memory }) => {
+      expect(await readFromDisk(sandbox, 'echo "$(cat file),$(cat /dev/shm/file)"')).toBe(`${disk},${memory}`)
+    },
     next: () => ({ state: 'running' }),
   },
   standby: {
