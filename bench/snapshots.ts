@@ -5,8 +5,8 @@ import type { Catnap, Sandbox } from '../sdk/index.ts'
 import { listBucket } from './bucket.ts'
 import type { Samples } from './samples.ts'
 
-/** Enough for the layers of both kinds to be merged once. */
-const MAX_CYCLES = 20
+/** Enough for the layers of both kinds to be merged twice or more. */
+const MAX_CYCLES = 50
 const TARGET = { bytes: 2 << 20, objects: 4 }
 const STANDBY_COPIES = 100
 const POLL_MS = 50

@@ -41,15 +41,28 @@ export async function captureLayer(
   await writer.finish()
 }
 
-/** Writes each page once, from the highest of the packs that has it. */
-export async function restoreLayers(memory: GuestMemory, layers: string[], pageCount: number): Promise<void> {
-  await using opened = new AsyncDisposableStack()
+/** The function that it returns is true of each page once. */
+function pageTaker(pageCount: number): (page: number) => boolean {
   const taken = new Uint8Array(Math.ceil(pageCount / 8))
-  const takeIfFree = (page: number): boolean => {
+  return (page) => {
     const [byte, bit] = [taken[page >>> 3] ?? 0, 1 << (page & 7)]
     taken[page >>> 3] = byte | bit
     return (byte & bit) === 0
   }
+}
+
+/** For each pack, lowest first, how many of its pages no higher one has. */
+export async function countVisiblePages(layers: string[], pageCount: number): Promise<number[]> {
+  await using opened = new AsyncDisposableStack()
+  const takeIfFree = pageTaker(pageCount)
+  const highestFirst = (await openPacks(layers, opened)).toReversed()
+  return highestFirst.map((pack) => pack.count(takeIfFree)).toReversed()
+}
+
+/** Writes each page once, from the highest of the packs that has it. */
+export async function restoreLayers(memory: GuestMemory, layers: string[], pageCount: number): Promise<void> {
+  await using opened = new AsyncDisposableStack()
+  const takeIfFree = pageTaker(pageCount)
   for (const pack of (await openPacks(layers, opened)).toReversed()) {
     for await (const runs of pack.runs(takeIfFree)) for (const { first, bytes } of runs) memory.write(first, bytes)
   }

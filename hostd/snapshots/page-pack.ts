@@ -76,6 +76,10 @@ export class Pack implements AsyncDisposable {
     }
   }
 
+  count(isWanted: (page: number) => boolean): number {
+    return this.#numbers.reduce((sum, page) => sum + Number(isWanted(page)), 0)
+  }
+
   /** The wanted pages, as runs of neighbours. A run's bytes are valid until the next is asked for. */
   async *runs(isWanted: (page: number) => boolean = () => true): AsyncGenerator<{ first: number; bytes: Buffer }[]> {
     const batch = Buffer.allocUnsafe(Math.min(BATCH_PAGES, this.#numbers.length) * PAGE_BYTES)

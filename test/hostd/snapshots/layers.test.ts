@@ -4,7 +4,7 @@ import path from 'node:path'
 import * as fc from 'fast-check'
 import { afterAll, expect, test } from 'vitest'
 import { layersToKeep, MAX_LAYERS, memoryLayersToKeep } from '../../../hostd/snapshots/fold-plan.ts'
-import { captureLayer, restoreLayers, unpack } from '../../../hostd/snapshots/memory-layers.ts'
+import { captureLayer, countVisiblePages, restoreLayers, unpack } from '../../../hostd/snapshots/memory-layers.ts'
 import { Pack } from '../../../hostd/snapshots/page-pack.ts'
 
 const PAGE = 4096
@@ -88,19 +88,40 @@ test('a capture stops when it is told to', async () => {
   await expect(captureLayer(memory, [], newFile(), AbortSignal.abort())).rejects.toThrow(/abort/)
 })
 
-test('layers stay few, and a large old one is not copied again for small new ones', async () => {
+test('a page counts for the highest layer that has it', async () => {
+  const [memory, layers] = [mapping(), []]
+  for (const edit of [
+    [0, 100, 1],
+    [90, 30, 2],
+    [95, 10, 3],
+  ]) {
+    scribble(memory, [edit])
+    layers.push(newFile())
+    await captureLayer(memory, layers.slice(0, -1), layers.at(-1))
+  }
+  expect(await countVisiblePages(layers, PAGES)).toEqual([90, 20, 10])
+})
+
+test('layers stay few, and large old ones are not copied again for small new ones', async () => {
+  const old = fc.array(fc.integer({ min: 1e8, max: 1e9 }), { minLength: 1, maxLength: MAX_LAYERS / 2 })
+  const small = fc.array(fc.integer({ min: 1, max: 1000 }), { minLength: 50, maxLength: 200 })
   await fc.assert(
-    fc.property(fc.array(fc.integer({ min: 1, max: 1000 }), { minLength: 50, maxLength: 200 }), (saves) => {
-      const large = 1e9
-      let sizes = [large]
+    fc.asyncProperty(old, small, async (large, saves) => {
+      let sizes = large
       for (const size of saves) {
-        const kept = memoryLayersToKeep(sizes, large)
+        const kept = await memoryLayersToKeep(sizes, 1e10, async () => sizes)
         sizes = [...sizes.slice(0, kept), sizes.slice(kept).reduce((sum, each) => sum + each, size)]
         expect(sizes.length).toBeLessThanOrEqual(MAX_LAYERS)
-        expect(sizes[0]).toBe(large)
+        expect(kept).toBeGreaterThanOrEqual(large.length)
       }
     }),
   )
   expect(layersToKeep(Array.from({ length: 17 }, (_, index) => 3 ** (20 - index)))).toBe(MAX_LAYERS / 2)
-  expect(memoryLayersToKeep([100, 100, 100], 120)).toBe(0)
+  expect(await memoryLayersToKeep([100, 100, 100], 120, async () => [0, 0, 100])).toBe(0)
+})
+
+test('a layer is not copied again for the sake of pages that were written over and over', async () => {
+  const sizes = [1000, ...Array(MAX_LAYERS - 1).fill(100)]
+  const visible = [900, ...Array(MAX_LAYERS - 2).fill(0), 100]
+  expect(await memoryLayersToKeep(sizes, 1e10, async () => visible)).toBe(1)
 })
