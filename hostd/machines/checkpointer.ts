@@ -72,10 +72,10 @@ export class Checkpointer {
       throw new ApiError('guest_error', 'The guest did not write out its files in time. Try again when it writes less.')
   }
 
-  /** Most of the writing is done while user code still runs. */
+  /** Most of the writing is done while user code still runs. On a full disk it would only put off the error. */
   async #syncEarly(): Promise<void> {
-    const { guest, ledger, events } = this.#parts
-    if (ledger.record.phase !== 'running' || !guest.vmm) return
+    const { guest, ledger, events, host } = this.#parts
+    if (ledger.record.phase !== 'running' || !guest.vmm || host.reservations.isDiskShort()) return
     const done = new AbortController()
     // It fails only by that signal.
     const changed = once(events, 'phase', { signal: done.signal }).catch(() => {})

@@ -15,7 +15,9 @@ async function startWire(portOf) {
   const sockets = new Set()
   const wire = { isCut: false }
   const server = net.createServer((near) => {
-    const far = net.connect(portOf(), '127.0.0.1')
+    const port = portOf()
+    if (!port) return near.resetAndDestroy()
+    const far = net.connect(port, '127.0.0.1')
     for (const [from, to] of [
       [near, far],
       [far, near],
@@ -54,7 +56,7 @@ export async function startExtraHost(platform, name, { wrapper = [], region, ...
   const folder = path.join(platform.home, 'hosts', name)
   fs.mkdirSync(folder)
   let child
-  const port = () => Number(fs.readFileSync(`/proc/${child.pid}/root${folder}/port`, 'utf8'))
+  const port = () => Number(readProc(child.pid, `root${folder}/port`))
   const wires = [await startWire(() => Number(new URL(platform.url).port)), await startWire(port)]
   const given = {
     name,
