@@ -12,15 +12,16 @@ test(
   async () => {
     const sandbox = await platform.sandbox()
     const expectSameKeeper = await startKeeper(sandbox)
-    const folder = platform.folderOf(sandbox)
+    const onItsHost = { id: sandbox.id, info: { ...sandbox.info } }
+    const folder = platform.folderOf(onItsHost)
     let edits = ''
     for (let round = 0; round < 10; round++) {
       for (const tier of ['frozen', 'disk', 'archive']) {
         edits += `${round} ${tier}\n`
         await sh(sandbox, `echo ${round} ${tier} | tee -a edits >>/dev/shm/edits`)
         expect(await sandbox.standby({ tier })).toMatchObject({ state: 'standby', tier, stateReason: 'requested' })
-        if (tier === 'archive') await expect.poll(() => fs.existsSync(folder)).toBe(false)
-        else expect(platform.qemusOf(sandbox)).toHaveLength(tier === 'frozen' ? 1 : 0)
+        await expect.poll(() => fs.existsSync(folder)).toBe(tier !== 'archive')
+        expect(platform.qemusOf(onItsHost)).toHaveLength(tier === 'frozen' ? 1 : 0)
         // Long enough for a clock that stood still to be caught, and for a save to begin behind a frozen VM.
         await sleep(1200)
         await expectRightClock(sandbox)
