@@ -77,6 +77,8 @@ function addressOf({ url, token }, path, headers = {}) {
 
 async function begin(target, path = '/', { headers, method, body } = {}) {
   const request = http.request({ ...addressOf(target, path, headers), method, agent: false }).end(body)
+  // The rest of a body that was refused cannot be written. An error before the reply, or in it, still rejects.
+  request.on('error', () => {}).on('socket', (socket) => socket.on('error', () => {}))
   return (await once(request, 'response'))[0]
 }
 
