@@ -41,6 +41,10 @@ export async function captureLayer(
   await writer.finish()
 }
 
+export function pagesIn(memoryMiB: number): number {
+  return (memoryMiB * 2 ** 20) / PAGE_BYTES
+}
+
 /** The function that it returns is true of each page once. */
 function pageTaker(pageCount: number): (page: number) => boolean {
   const taken = new Uint8Array(Math.ceil(pageCount / 8))

@@ -1,9 +1,9 @@
 import fs from 'node:fs'
 import { faultPoint } from '../fault-point.ts'
 import type { Parking } from '../vmm/parking.ts'
-import { PAGE_BYTES, type Vmm } from '../vmm/vmm.ts'
+import type { Vmm } from '../vmm/vmm.ts'
 import type { Bases } from './bases.ts'
-import { restoreLayers } from './memory-layers.ts'
+import { pagesIn, restoreLayers } from './memory-layers.ts'
 import type { SnapshotStore } from './store.ts'
 
 /** Returns the store's snapshot as a paused VM. */
@@ -24,7 +24,7 @@ export async function restoreGuest(
     // QEMU opens the disks while hostd writes the pages. Both end before the descriptor is closed.
     const steps = [
       store.attachNewTops(vmm, (slot) => slot === 'root'),
-      restoreLayers(pages, layers, (size.memoryMiB * 2 ** 20) / PAGE_BYTES),
+      restoreLayers(pages, layers, pagesIn(size.memoryMiB)),
     ]
     await Promise.allSettled(steps)
     await Promise.all(steps)

@@ -3,11 +3,11 @@ import { Serial } from '../../protocol/serial.ts'
 import { type Blob, instantAfter } from '../../protocol/snapshots.ts'
 import { scratch } from '../durable-files.ts'
 import { faultPoint } from '../fault-point.ts'
-import { type Hypervisor, PAGE_BYTES, type Vmm } from '../vmm/vmm.ts'
+import type { Hypervisor, Vmm } from '../vmm/vmm.ts'
 import { findDamaged, sealBytes, sealFile } from './blobs.ts'
 import { layersToKeep, MAX_LAYERS, memoryLayersToKeep } from './fold-plan.ts'
 import { disksOf, withLayers } from './manifest.ts'
-import { captureLayer, countVisiblePages } from './memory-layers.ts'
+import { captureLayer, countVisiblePages, pagesIn } from './memory-layers.ts'
 import type { SnapshotStore } from './store.ts'
 
 export interface Occasion {
@@ -81,8 +81,7 @@ export class Saver {
     const layers = await this.#intactLayers()
     const sizes = layers.map(({ bytes }) => bytes)
     const files = layers.map((blob) => store.pathOf(blob))
-    const countVisible = (): Promise<number[]> =>
-      countVisiblePages(files, (store.manifest.size.memoryMiB * 2 ** 20) / PAGE_BYTES)
+    const countVisible = (): Promise<number[]> => countVisiblePages(files, pagesIn(store.manifest.size.memoryMiB))
     const kept = layers.slice(0, await memoryLayersToKeep(sizes, vmm.privateBytes(), countVisible))
     const capturedAt = instantAfter(store.manifest.capturedAt, Date.now())
     await using pages = scratch(store.folder)

@@ -1,8 +1,18 @@
-import fs from 'node:fs'
 import { randomBytes } from 'node:crypto'
+import fs from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, expect, test } from 'vitest'
-import { expectRightClock, LONG, readProc, sh, startKeeper, stateOf, untilFile, usePlatform } from './platform.ts'
+import {
+  expectRightClock,
+  isAlive,
+  LONG,
+  readProc,
+  sh,
+  startKeeper,
+  stateOf,
+  untilFile,
+  usePlatform,
+} from './platform.ts'
 
 const platform = usePlatform()
 
@@ -19,7 +29,9 @@ test(
       for (const tier of ['frozen', 'disk', 'archive']) {
         edits += `${round} ${tier}\n`
         await sh(sandbox, `echo ${round} ${tier} | tee -a edits >>/dev/shm/edits`)
+        const qemus = platform.qemusOf(onItsHost)
         expect(await sandbox.standby({ tier })).toMatchObject({ state: 'standby', tier, stateReason: 'requested' })
+        expect(qemus.map(isAlive)).toEqual([tier === 'frozen'])
         await expect.poll(() => fs.existsSync(folder)).toBe(tier !== 'archive')
         expect(platform.qemusOf(onItsHost)).toHaveLength(tier === 'frozen' ? 1 : 0)
         // Long enough for a clock that stood still to be caught, and for a save to begin behind a frozen VM.
