@@ -37,7 +37,7 @@ export class DriveFiles {
 
   /** A stream that is cut off fails; it never just ends. */
   readStream(path: string, options: DriveReadOptions = {}): Promise<ReadableStream<Uint8Array>> {
-    return this.#transport.call(this.#toRead(path, options), async (response) => response.body ?? new Blob([]).stream())
+    return this.#transport.stream(this.#toRead(path, options))
   }
 
   /** Makes the folders above it. The content goes in one request, so a larger file is written from a sandbox. */

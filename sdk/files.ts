@@ -82,7 +82,7 @@ export class Files {
 
   /** For files too large to hold in memory. A stream that is cut off fails; it never just ends. */
   readStream(path: string, options: ReadOptions = {}): Promise<ReadableStream<Uint8Array>> {
-    return this.#stream(this.#toRead(path, options))
+    return this.#transport.stream(this.#toRead(path, options))
   }
 
   /**
@@ -99,7 +99,7 @@ export class Files {
 
   /** What is in a folder, as a tar archive. */
   pack(path: string, options: ExcludeOptions = {}): Promise<ReadableStream<Uint8Array>> {
-    return this.#stream(this.#get('tar', { ...options, path }))
+    return this.#transport.stream(this.#get('tar', { ...options, path }))
   }
 
   /** Unpacks a tar or tar.gz archive of any size in a folder, which it makes if need be. */
@@ -176,9 +176,5 @@ export class Files {
 
   #change(action: string, { signal, ...json }: FileOptions & Record<string, unknown>): Promise<FileStatus> {
     return this.#transport.json({ method: 'POST', path: `${this.#sandboxPath}/files/${action}`, json, signal })
-  }
-
-  #stream(request: Request): Promise<ReadableStream<Uint8Array>> {
-    return this.#transport.call(request, async ({ body }) => body ?? new Blob([]).stream())
   }
 }

@@ -8,6 +8,12 @@ const FIRST_PAUSE_MS = 200
 /** A refusal that asks for a longer wait than this is the caller's to handle. */
 const MAX_PAUSE_MS = 5000
 
+/**
+ * Node ends the unread body of a response that is garbage collected, and its reader then sees no bytes and no error.
+ * So each response lives as long as its body.
+ */
+const responsesByBody = new WeakMap<ReadableStream<Uint8Array>, Response>()
+
 export interface CallOptions {
   /** Stops the waiting. A command that has started goes on. */
   signal?: AbortSignal
@@ -84,6 +90,14 @@ export class Transport {
 
   json<Result>(request: Request): Promise<Result> {
     return this.call(request, async (response) => JSON.parse(await response.text()))
+  }
+
+  stream(request: Request): Promise<ReadableStream<Uint8Array>> {
+    return this.call(request, async (response) => {
+      const body = response.body ?? new Blob([]).stream()
+      responsesByBody.set(body, response)
+      return body
+    })
   }
 
   /** If a try was cut off and the next finds nothing to delete, then the first one worked. */
