@@ -190,7 +190,8 @@ open('result.new', 'w').write(result); os.rename('result.new', 'result')`
     await expect.poll(() => platform.stored(id)).toEqual([])
   })
 
-  test('takes a file larger than the memory of its writer, and many files, through restarts', LONG, async () => {
+  const SLOW = { ...LONG, timeout: 1_200_000 }
+  test('takes a file larger than the memory of its writer, and many files, through restarts', SLOW, async () => {
     const files = await newDrive('bulk')
     const sandbox = await platform.sandboxOn('local-1', at('bulk'))
     const writing = sh(

@@ -1,4 +1,5 @@
 // CATNAP_TEST_SEED chooses the order of the faults, and what the sandbox is doing at each.
+import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
 import fs from 'node:fs'
 import http from 'node:http'
@@ -7,6 +8,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import * as fc from 'fast-check'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { FAULT_POINTS } from '../../protocol/fault-points.ts'
+import { Catnap } from '../../sdk/index.ts'
 import { startExtraHost } from '../e2e/extra-host.ts'
 import { Platform, readFromDisk, sh, SMALL, startKeeper, stateOf } from '../e2e/platform.ts'
 
@@ -237,17 +239,18 @@ test("invariant 3: when a host's disk is full its sleepers leave for R2, and a s
   const [sleeper, worker] = [await platform.sandbox({ region: 'small' }), await platform.sandbox({ region: 'small' })]
   const checks = [await startKeeper(sleeper, 5), await startKeeper(worker, 100)]
   await sleeper.standby({ tier: 'disk' })
+  // Unlike a disk, tmpfs needs room for each hole of a mapped file that is touched, and kills a VMM for want of it.
+  const [memory] = fs.globSync('bases/memory-*', { cwd: folder })
+  execFileSync('fallocate', [`--length=${SMALL.memoryMiB}MiB`, path.join(folder, memory)])
   fill()
   await expect.poll(() => sleeper.refresh()).toMatchObject({ tier: 'archive', stateReason: 'diskFull' })
   // The host drops its copy a moment later, which makes room again.
   await expect.poll(() => fs.readdirSync(path.join(folder, 'sandboxes'))).toEqual([worker.id])
   fill()
   const create = await platform.api('POST', '/v1/sandboxes', { ...SMALL, region: 'small' })
-  const refused = await platform.api('POST', `/v1/sandboxes/${worker.id}/checkpoints`)
-  expect([create, refused].map(({ body }) => body.error?.message ?? body)).toEqual([
-    expect.stringMatching(/disk has less/),
-    expect.stringMatching(/disk .* is full/),
-  ])
+  expect(create.body.error?.message).toMatch(/disk has less/)
+  const withoutRetries = new Catnap({ url: platform.url, apiKey: platform.apiKey, maxRetries: 0 })
+  await expect((await withoutRetries.sandboxes.get(worker.id)).checkpoint()).rejects.toThrow(/disk .* is full/)
   fs.rmSync(filler)
   for (const check of checks) await check()
   await worker.standby({ tier: 'archive' })
