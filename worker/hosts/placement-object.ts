@@ -19,7 +19,15 @@ export class PlacementObject extends DurableObject<Env> {
   /** Memory placed on each host since its last report, so that a burst of creates spreads out. */
   readonly #placedMiB = new Map<string, number>()
   readonly #evacuating = new Set<string>()
+  /** Copies of what is stored. Every renewal and placement looks at all of a region's hosts. */
+  readonly #hosts = this.#readAll<LeasedHost>(PREFIX.host)
+  readonly #removed = new Set(this.#readAll(PREFIX.removed).keys())
   #opened: Assignments | undefined
+
+  #readAll<Value>(prefix: string): Map<string, Value> {
+    const entries = this.ctx.storage.kv.list<Value>({ prefix })
+    return new Map(Array.from(entries, ([key, value]) => [key.slice(prefix.length), value]))
+  }
 
   /** Used only where there is a host, so that asking after a region without any stores nothing. */
   get #assignments(): Assignments {
@@ -27,11 +35,11 @@ export class PlacementObject extends DurableObject<Env> {
   }
 
   host(id: string): LeasedHost | undefined {
-    return this.ctx.storage.kv.get(PREFIX.host + id)
+    return this.#hosts.get(id)
   }
 
   hosts(): LeasedHost[] {
-    return Array.from(this.ctx.storage.kv.list<LeasedHost>({ prefix: PREFIX.host }), ([, host]) => host)
+    return [...this.#hosts.values()]
   }
 
   countSandboxes(hostId: string): number {
@@ -40,10 +48,11 @@ export class PlacementObject extends DurableObject<Env> {
 
   #put(host: LeasedHost): void {
     this.ctx.storage.kv.put(PREFIX.host + host.id, host)
+    this.#hosts.set(host.id, host)
   }
 
   #isRemoved(id: string): boolean {
-    return this.ctx.storage.kv.get(PREFIX.removed + id) !== undefined
+    return this.#removed.has(id)
   }
 
   #peersOf(id: string): LeasedHost[] {
@@ -64,7 +73,11 @@ export class PlacementObject extends DurableObject<Env> {
       for (const stay of removed) this.#assignments.forget(stay, id)
       for (const other of this.hosts()) if (!other.isLost && mayRevoke(other, term)) this.#revoke(other)
       const deleted = this.#assignments.list(id, 'ended')
-      await this.#rearm(0)
+      // Any other host's work has its alarm already.
+      await this.#rearm(
+        0,
+        this.hosts().filter((host) => host.id === id || host.isLost),
+      )
       return { leaseMs, deleted, hasPeers: this.#peersOf(id).length > 0 }
     })
   }
@@ -117,7 +130,7 @@ export class PlacementObject extends DurableObject<Env> {
 
   /** Ends a sandbox's stays up to this one. Any host but the one that has confirmed it is told with its next lease. */
   release(stay: Stay, confirmedBy: string | null): void {
-    if (this.hosts().length === 0) return
+    if (this.#hosts.size === 0) return
     this.#assignments.end(stay)
     if (confirmedBy) this.#assignments.forget(stay, confirmedBy)
   }
@@ -131,13 +144,14 @@ export class PlacementObject extends DurableObject<Env> {
   /** It gets no further lease. Sandboxes that it still has go on elsewhere once its last one has run out. */
   async remove(id: string): Promise<void> {
     this.ctx.storage.kv.put(PREFIX.removed + id, true)
+    this.#removed.add(id)
     await this.#rearm(0)
   }
 
-  async #rearm(delayMs: number): Promise<void> {
+  async #rearm(delayMs: number, among = this.hosts()): Promise<void> {
     const hasWork = ({ id, isDraining }: LeasedHost): boolean =>
       this.#isRemoved(id) || this.#assignments.count(id, 'lost') > 0 || (isDraining && this.countSandboxes(id) > 0)
-    if (this.hosts().some(hasWork)) await setAlarmBy(this.ctx.storage, Date.now() + delayMs)
+    if (among.some(hasWork)) await setAlarmBy(this.ctx.storage, Date.now() + delayMs)
   }
 
   override async alarm(): Promise<void> {
@@ -151,6 +165,7 @@ export class PlacementObject extends DurableObject<Env> {
       if (!isRemoved || this.countSandboxes(host.id) + this.#assignments.count(host.id, 'lost') > 0) continue
       this.#assignments.forgetAll(host.id)
       this.ctx.storage.kv.delete(PREFIX.host + host.id)
+      this.#hosts.delete(host.id)
     }
   }
 
