@@ -24,10 +24,12 @@ import { Fence } from './machines/fence.ts'
 import { Fleet } from './machines/fleet.ts'
 import { FrozenCache } from './machines/frozen-cache.ts'
 import { Records } from './machines/records.ts'
+import { SPARE_BYTES, Spares } from './machines/spares.ts'
 import { Bases } from './snapshots/bases.ts'
+import { Folds } from './snapshots/folds.ts'
+import { PARKED_BYTES, Restorer } from './snapshots/restorer.ts'
 import { EMULATION_WARNING, type Survey, surveyMachine } from './survey.ts'
 import { describeGaps } from './vmm/isolation.ts'
-import { Parking } from './vmm/parking.ts'
 
 const MIB = 2 ** 20
 const BACKGROUND_UPLOADS = 4
@@ -69,6 +71,26 @@ async function assemble(
   const reservations = new Reservations(limits, options.folder)
   // Frozen VMs live in what the awake ones leave.
   const spareMiB = (): number => (limits.memoryMiB - reservations.awakeMemoryMiB) / options.memoryOvercommit
+  const frozenBudgetBytes = (options.frozenBudgetMiB ?? memoryMiB / 2) * MIB
+  // VMs that are started ahead count against that budget, and each kind may have a quarter of it.
+  const fitting = (count: number, bytes: number): number => Math.floor(Math.min(count, frozenBudgetBytes / 4 / bytes))
+  const bases = new Bases(basesFolder, bootFiles, hypervisor, options.baseBudgetMiB * MIB, log)
+  const folds: Folds = new Folds({
+    folder: path.join(options.folder, 'folds'),
+    log,
+    hasRoomFor: (bytes) => !reservations.isDiskShort(2 * bytes),
+    onDrop: (file) => restorer.forgetFold(file),
+  })
+  const restorer = new Restorer({
+    hypervisor,
+    bases,
+    folds,
+    parkedLimit: fitting(options.parkedVmms, PARKED_BYTES),
+    log,
+  })
+  const limit = fitting(options.spareVms, SPARE_BYTES)
+  const spares = new Spares({ folder: path.join(options.folder, 'spares'), limit, bases, restorer, log })
+  const aheadBytes = (): number => restorer.parkedBytes + spares.pool.size * SPARE_BYTES
   const worker = new WorkerClient(options.workerUrl)
   return {
     log,
@@ -77,9 +99,11 @@ async function assemble(
     hypervisor,
     bootFiles,
     reservations,
-    parking: new Parking(hypervisor, options.parkedVmms, log),
-    bases: new Bases(basesFolder, bootFiles, hypervisor, options.baseBudgetMiB * MIB, log),
-    frozen: new FrozenCache(() => Math.min(options.frozenBudgetMiB ?? memoryMiB / 2, spareMiB()) * MIB),
+    bases,
+    folds,
+    restorer,
+    spares,
+    frozen: new FrozenCache(() => Math.min(frozenBudgetBytes - aheadBytes(), spareMiB() * MIB)),
     outside: {
       dialer: new Dialer(options, process.env.CATNAP_EGRESS_PROXY),
       loans: new Loans(worker),
@@ -136,7 +160,8 @@ export async function startDaemon(options: HostOptions, log: Log): Promise<Daemo
       evictor.stop()
       server.close()
       // Should this host stay away for longer than its lease, a peer goes on from what was uploaded.
-      const [savedAll] = await Promise.all([fleet.shutDown({ uploads: lease.hasPeers }), host.parking.close()])
+      const saving = fleet.shutDown({ uploads: lease.hasPeers })
+      const [savedAll] = await Promise.all([saving, host.spares.pool.close(), host.restorer.close()])
       server.closeAllConnections()
       await outbox.deliver()
       survey.isolation.cgroups.close()

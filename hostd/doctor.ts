@@ -6,8 +6,17 @@ import { tryBoot } from './kvm-probe.ts'
 import { EMULATION_WARNING, surveyMachine } from './survey.ts'
 import { describeGaps } from './vmm/isolation.ts'
 import { outputOf, QEMU_PROGRAM } from './vmm/qemu-builds.ts'
+import type { Vmm } from './vmm/vmm.ts'
 
 const BOOT_TIMEOUT_MS = 120_000
+
+function checkTracking(vmm: Vmm): Check {
+  using memory = vmm.openMemory()
+  const [name, problem] = ['checkpoints', memory.track()]
+  if (problem === null) return { name, status: 'ok', detail: "the kernel tracks writes to a guest's memory" }
+  const effect = 'so a checkpoint stalls a guest for longer the more memory it holds. Tracking needs Linux 6.7'
+  return { name, status: 'warning', detail: `writes are not tracked (${problem}), ${effect}` }
+}
 
 async function* examine(options: HostOptions): AsyncGenerator<Check> {
   const version = await outputOf(QEMU_PROGRAM, ['--version'])
@@ -30,12 +39,10 @@ async function* examine(options: HostOptions): AsyncGenerator<Check> {
           status: 'ok',
           detail: `seccomp, namespaces, a uid for each VMM, cgroup v${isolation.cgroups.version}`,
         }
-    const failure = await tryBoot({
-      hypervisor,
-      files: bootFiles,
-      scratchFolder: options.folder,
-      timeoutMs: BOOT_TIMEOUT_MS,
-    })
+    const tracking: Check[] = []
+    const probe = { hypervisor, files: bootFiles, scratchFolder: options.folder, timeoutMs: BOOT_TIMEOUT_MS }
+    const failure = await tryBoot(probe, (vmm) => tracking.push(checkTracking(vmm)))
+    yield* tracking
     yield { name: 'guest', status: failure ? 'failed' : 'ok', detail: failure ?? 'a guest boots and its agent answers' }
   } finally {
     isolation.cgroups.close()

@@ -3,7 +3,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { messageOf } from '../protocol/errors.ts'
 import { readIfPresent, scratch } from './durable-files.ts'
-import type { Hypervisor } from './vmm/vmm.ts'
+import type { Hypervisor, Vmm } from './vmm/vmm.ts'
 import { createBlankStore } from './snapshots/bases.ts'
 import { bootGuest } from './snapshots/boot.ts'
 import type { BootFiles } from './snapshots/guest-files.ts'
@@ -17,12 +17,15 @@ interface BootProbe {
   timeoutMs: number
 }
 
-/** Why a guest does not boot, or null if it does. */
-export async function tryBoot({ hypervisor, files, scratchFolder, timeoutMs }: BootProbe): Promise<string | null> {
+/** Why a guest does not boot, or null if it does. `examine` gets its paused VM. */
+export async function tryBoot(probe: BootProbe, examine?: (vmm: Vmm) => void): Promise<string | null> {
+  const { hypervisor, files, scratchFolder, timeoutMs } = probe
   await using folder = scratch(scratchFolder)
   try {
     const store = await createBlankStore(folder.path, PROBE_SIZE, files, hypervisor)
-    await (await bootGuest(store, hypervisor, { timeoutMs })).kill()
+    await using ending = new AsyncDisposableStack()
+    const vmm = ending.adopt(await bootGuest(store, hypervisor, { timeoutMs }), (booted) => booted.kill())
+    examine?.(vmm)
     return null
   } catch (error) {
     return messageOf(error).replaceAll(/\s+/g, ' ')

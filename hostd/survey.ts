@@ -11,6 +11,7 @@ import { Qemu } from './vmm/qemu.ts'
 import { DEFAULT_CPU_MODELS, DEVICES_VERSION } from './vmm/qemu-arguments.ts'
 import { outputOf, QemuBuilds } from './vmm/qemu-builds.ts'
 import type { Hypervisor } from './vmm/vmm.ts'
+import { WriteTracker } from './vmm/write-tracker.ts'
 
 /** KVM on real hardware boots in about a second. Asked for by name, it may be nested and slow. */
 const PROBE_TIMEOUT_MS = { auto: 8000, kvm: 90_000 }
@@ -38,6 +39,7 @@ export async function surveyMachine(options: HostOptions): Promise<Survey> {
     outputOf(guestFiles.tscProgram, []).then(Number),
   ])
   const isolation = probeIsolation(folder)
+  const tracker = options.tracksWrites ? new WriteTracker(guestFiles.native) : null
   const io = {
     ioBytesPerSecond: options.ioMiBPerSecond * 2 ** 20,
     ioOperationsPerSecond: options.ioOperationsPerSecond,
@@ -49,7 +51,7 @@ export async function surveyMachine(options: HostOptions): Promise<Survey> {
       cpuModel: options.cpuModel ?? DEFAULT_CPU_MODELS[accelerator],
       devices: DEVICES_VERSION,
     }
-    return new Qemu({ jailsFolder: path.join(folder, 'jails'), builds, isolation, hardware, tscKhz, io })
+    return new Qemu({ jailsFolder: path.join(folder, 'jails'), builds, isolation, hardware, tscKhz, tracker, io })
   }
 
   const emulatedBecause =

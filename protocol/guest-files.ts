@@ -9,5 +9,7 @@ export const GuestFiles = z.object({
   initramfs: file,
   image: file,
   tscProgram: z.string(),
+  /** A library for QEMU and an addon for hostd, by which writes to a guest's memory are tracked. */
+  native: z.object({ preload: z.string(), addon: z.string() }),
 })
 export type GuestFiles = z.infer<typeof GuestFiles>

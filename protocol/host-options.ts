@@ -36,6 +36,9 @@ export const HostOptions = z.strictObject({
   frozenBudgetMiB: Amount.optional(),
   baseBudgetMiB: Amount.default(20_480),
   parkedVmms: Amount.max(1000).default(8),
+  spareVms: Amount.max(1000).default(4),
+  /** Whether to use the kernel's tracking of writes to a guest's memory, where it has that. */
+  tracksWrites: z.boolean().default(true),
   ioMiBPerSecond: Amount.min(1).default(1024),
   ioOperationsPerSecond: Amount.min(1).default(50_000),
   /** Ranges that are closed to guests unless they are listed here. */

@@ -13,12 +13,16 @@ const OFFLINE_WRANGLER = {
   WRANGLER_WRITE_LOGS: 'false',
 }
 
+export function bundle(entry: string, folder: string): void {
+  run('node_modules/.bin/wrangler', ['deploy', entry, '--dry-run', '--outdir', folder], { env: OFFLINE_WRANGLER })
+}
+
 /** The bundle that a deployment would upload, and wrangler.toml as JSON for the local runtime. */
 export async function bundleWorker(): Promise<void> {
   const key = hashSources(['{worker,protocol}/**/*.ts', 'wrangler.toml', 'package-lock.json', 'setup/bundles.ts'])
   await refresh('dist/worker.stamp', key, async () => {
     progress('bundling the Worker')
-    run('node_modules/.bin/wrangler', ['deploy', '--dry-run', '--outdir', 'dist/worker'], { env: OFFLINE_WRANGLER })
+    bundle('worker/index.ts', 'dist/worker')
     Object.assign(process.env, OFFLINE_WRANGLER)
     // Imported late: on a fresh clone it is installed only by an earlier step.
     const { unstable_readConfig: readConfig } = await import('wrangler')

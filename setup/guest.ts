@@ -4,10 +4,10 @@ import fs from 'node:fs'
 import path from 'node:path'
 import type { GuestFiles } from '../protocol/guest-files.ts'
 import { buildOnce, hashSources } from './artifacts.ts'
-import { outputBytes, progress, projectRoot, run } from './shell.ts'
-import { goEnvironment } from './toolchain.ts'
+import { compileGo, packInitramfs, stageModules } from './initramfs.ts'
+import { progress, projectRoot, run } from './shell.ts'
 
-/** In the order of their dependencies. One that the kernel has built in is skipped. */
+/** In the order of their dependencies. */
 const MODULES = [
   ['virtio_mmio', 'virtio_blk', 'virtio_console', 'libcrc32c', 'erofs', 'overlay'],
   ['dummy', 'nfnetlink', 'nf_defrag_ipv4', 'nf_defrag_ipv6', 'nf_conntrack', 'nf_nat'],
@@ -51,38 +51,25 @@ async function buildImage(scratch: string): Promise<void> {
   for (const name of ['vmlinux', 'image.erofs']) await recordHash(path.join(scratch, name))
 }
 
-async function buildInitramfs(scratch: string, image: string, go: string, cache: string): Promise<void> {
+async function buildInitramfs(scratch: string, image: string, cache: string): Promise<void> {
   progress('building the guest agent')
   const root = path.join(scratch, 'root')
-  fs.mkdirSync(path.join(root, 'modules'), { recursive: true })
-  const compile = (output: string, source: string): void =>
-    run(go, ['build', '-trimpath', '-ldflags=-s -w', '-o', output, source], {
-      cwd: path.join(projectRoot, 'guest'),
-      env: goEnvironment(cache),
-    })
-  compile(path.join(root, 'init'), './agent')
-  compile(path.join(scratch, 'tsc'), './tsc')
-  for (const [position, name] of MODULES.entries()) {
-    const [packed] = fs.globSync(`kernel/**/${name}.ko.xz`, { cwd: image })
-    if (!packed) continue
-    const target = path.join(root, 'modules', `${String(position).padStart(2, '0')}-${name}.ko`)
-    fs.writeFileSync(target, outputBytes('xz', ['-dc', path.join(image, packed)]))
-  }
-  const input = fs.globSync('**', { cwd: root }).toSorted().join('\n')
-  const archive = outputBytes('cpio', ['--create', '--format=newc', '--owner=0:0', '--quiet'], { cwd: root, input })
-  fs.writeFileSync(path.join(scratch, 'initramfs'), archive)
+  stageModules(image, MODULES, root)
+  compileGo(cache, 'agent', path.join(root, 'init'))
+  compileGo(cache, 'tsc', path.join(scratch, 'tsc'))
+  packInitramfs(root, path.join(scratch, 'initramfs'))
   await recordHash(path.join(scratch, 'initramfs'))
   fs.rmSync(root, { recursive: true })
 }
 
 /** Builds what a guest boots from, unless the cache has it, and says where it is. */
-export async function buildGuest(cache: string, goFolder: string): Promise<GuestFiles> {
+export async function buildGuest(cache: string): Promise<Omit<GuestFiles, 'native'>> {
   const imageKey = hashSources(['guest/image/*'])
   const image = await buildOnce(path.join(cache, `image-${imageKey}`), buildImage)
   const kernel = describe(path.join(image, 'vmlinux'))
-  const agentKey = hashSources(['guest/**/*.{go,s,mod}', 'setup/guest.ts'], ['**/*_test.go'])
+  const agentKey = hashSources(['guest/**/*.{go,s,mod}', 'setup/{guest,initramfs}.ts'], ['**/*_test.go'])
   const agent = await buildOnce(path.join(cache, `agent-${kernel.sha256.slice(0, 12)}-${agentKey}`), (scratch) =>
-    buildInitramfs(scratch, image, path.join(goFolder, 'go'), cache),
+    buildInitramfs(scratch, image, cache),
   )
   return {
     format: 1,

@@ -5,8 +5,9 @@ import path from 'node:path'
 import { hashSources, refresh } from './artifacts.ts'
 import { bundleWorker, compileSdk } from './bundles.ts'
 import { buildGuest } from './guest.ts'
+import { buildNative } from './native.ts'
 import { progress, projectRoot, run } from './shell.ts'
-import { findOrInstallGo, installSystemPackages } from './toolchain.ts'
+import { installSystemPackages } from './toolchain.ts'
 
 async function setUp(cache: string | undefined): Promise<void> {
   if (!cache) throw new Error('start this with `npm run setup`')
@@ -15,7 +16,7 @@ async function setUp(cache: string | undefined): Promise<void> {
     run('npm', ['ci', '--include=dev', '--no-audit', '--no-fund', '--loglevel=error'])
   })
   installSystemPackages()
-  const guest = await buildGuest(cache, findOrInstallGo(cache))
+  const guest = { ...(await buildGuest(cache)), native: await buildNative(cache) }
 
   const guestFile = path.join(projectRoot, 'dist/guest.json')
   fs.mkdirSync(path.dirname(guestFile), { recursive: true })

@@ -16,6 +16,8 @@ const SYSTEM_PACKAGES = [
   'cpio',
   'xz-utils',
   'zstd',
+  'gcc',
+  'libc6-dev',
   ...(isRoot ? [] : ['fakeroot', 'uidmap']),
 ]
 

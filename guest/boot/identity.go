@@ -2,6 +2,7 @@ package boot
 
 import (
 	"errors"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -34,10 +35,23 @@ func (i Identity) writeFiles() error {
 	}
 	hosts, _ := os.ReadFile("/etc/hosts") // an image need not have it
 	return errors.Join(
-		os.WriteFile("/etc/hostname", []byte(i.Hostname+"\n"), 0o644),
-		os.WriteFile("/etc/hosts", []byte(withHostname(string(hosts), i.Hostname)), 0o644),
-		os.WriteFile("/etc/machine-id", []byte(i.MachineID+"\n"), 0o444),
+		overwrite("/etc/hostname", i.Hostname+"\n", 0o644),
+		overwrite("/etc/hosts", withHostname(string(hosts), i.Hostname), 0o644),
+		overwrite("/etc/machine-id", i.MachineID+"\n", 0o444),
 	)
+}
+
+// overwrite does not empty the file first, which would make ext4 free its block and write out a new one.
+func overwrite(path, text string, mode os.FileMode) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, mode)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(text)
+	if size, _ := file.Seek(0, io.SeekEnd); err == nil && size > int64(len(text)) { // what cannot seek has no rest
+		err = file.Truncate(int64(len(text)))
+	}
+	return errors.Join(err, file.Close())
 }
 
 // withHostname keeps the lines that a user has added.

@@ -49,7 +49,7 @@ var kernelMounts = []mount{
 func Start() (system System, err error) {
 	steps := []func() error{
 		func() error { return mountAll(kernelMounts...) },
-		loadModules,
+		LoadModules,
 		mountOverlay,
 		func() (err error) { system.Disk, err = os.Open("/disk"); return },
 		enterOverlay,
@@ -65,8 +65,8 @@ func Start() (system System, err error) {
 	return system, nil
 }
 
-// loadModules relies on the files' names being in the order of their dependencies.
-func loadModules() error {
+// LoadModules relies on the files' names being in the order of their dependencies.
+func LoadModules() error {
 	paths, err := filepath.Glob("/modules/*.ko")
 	if err != nil {
 		return err

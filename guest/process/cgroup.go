@@ -34,6 +34,7 @@ type cgroup struct {
 // cgroups reuses empty cgroups, because making one takes longer than a small command.
 type cgroups struct {
 	freezer         *os.File
+	isFrozen        bool
 	tasksPerCommand int
 
 	mutex    sync.Mutex
@@ -77,7 +78,17 @@ func newCgroups() (*cgroups, error) {
 	return &cgroups{freezer: freezer, tasksPerCommand: tasks * 3 / 4}, err
 }
 
+func isKnownEmpty(path string) bool {
+	events, _ := os.ReadFile(path + "/cgroup.events") // after a failure nothing is known
+	return bytes.HasPrefix(events, []byte("populated 0\n"))
+}
+
+// setFrozen leaves an empty cgroup alone, which spares the next wake its thaw. The caller keeps new commands out.
 func (c *cgroups) setFrozen(frozen bool) error {
+	if frozen == c.isFrozen || frozen && isKnownEmpty(commandsCgroup) {
+		return nil
+	}
+	c.isFrozen = frozen
 	value := "0"
 	if frozen {
 		value = "1"

@@ -4,6 +4,7 @@ package process
 import (
 	"bytes"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -94,6 +95,8 @@ func (r *Runner) Launch(command Command, stdin []byte) (p *Process, supervise fu
 		p.Output.Close()
 		ended(heads)
 		close(p.Done)
+		// Whoever waits for the result sends it before this tidies up.
+		runtime.Gosched()
 
 		p.mutex.Lock()
 		defer p.mutex.Unlock()

@@ -32,5 +32,7 @@ export async function openChunk(sealed: Buffer, key: string, index: number): Pro
     // The only way in which the cipher reports a wrong tag.
     return null
   }
-  return decompress(packed, { maxOutputLength: CHUNK_BYTES, chunkSize: OUTPUT_STEP_BYTES })
+  // With room for all of a large chunk at once, its pieces need not be joined.
+  const chunkSize = packed.length > OUTPUT_STEP_BYTES ? CHUNK_BYTES + 1 : OUTPUT_STEP_BYTES
+  return decompress(packed, { maxOutputLength: CHUNK_BYTES, chunkSize })
 }

@@ -39,6 +39,7 @@ export class Evictor {
     if (this.#isBusy || this.#host.fence.reason) return
     this.#isBusy = true
     try {
+      if (this.#host.reservations.isDiskShort()) await this.#host.folds.clear()
       const isDiskShort = this.#host.reservations.isDiskShort()
       const due = this.#fleet.machines.filter((machine) => this.#reasonFor(machine, isDiskShort))
       for (const machine of due.toSorted((a, b) => a.record.sinceMs - b.record.sinceMs)) await this.#evict(machine)

@@ -47,6 +47,7 @@ export class Link {
   /** Whether the last frame to arrive was the end of a stream, which nothing follows. */
   #endedLast = true
   #room: PromiseWithResolvers<void> | null = null
+  #answer: PromiseWithResolvers<void> | null = null
 
   /** By the time of `onViolation`, the link has failed its streams and begun a new session. `onStream` gets the guest's own streams. */
   constructor(
@@ -95,6 +96,11 @@ export class Link {
     this.#sent = this.#received = this.#acknowledged = this.#unacknowledgedBytes = this.#transmitted = 0
     this.#framesSinceDrain = 0
     this.#announceRoom()
+  }
+
+  /** Resolves when the guest next ends a stream, which may be never. */
+  untilAnswer(): Promise<void> {
+    return (this.#answer ??= Promise.withResolvers()).promise
   }
 
   /** Null if a connection may write now. Otherwise it resolves when it is worth asking again. */
@@ -198,6 +204,10 @@ export class Link {
   #receive(frame: Frame): void {
     if (frame.payload.length < SMALL_FRAMES.underBytes) this.#smallFrames.count++
     this.#endedLast = (frame.flags & FLAG.end) !== 0
+    if (this.#endedLast && this.#answer) {
+      this.#answer.resolve()
+      this.#answer = null
+    }
     this.#takeAck(frame.ack)
     const ahead = distance(frame.number, this.#received)
     if (frame.kind === KIND.ack || ahead < 0) return

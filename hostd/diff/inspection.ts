@@ -2,7 +2,6 @@
 import { randomUUID } from 'node:crypto'
 import { Link } from '../channel/link.ts'
 import type { HostContext } from '../machines/context.ts'
-import { restoreGuest } from '../snapshots/restore.ts'
 import type { SnapshotStore } from '../snapshots/store.ts'
 import type { Vmm } from '../vmm/vmm.ts'
 
@@ -12,7 +11,7 @@ export interface Inspection extends AsyncDisposable {
 
 /** Runs the store's snapshot with its user code stopped. `equip` gets the VM before it runs. */
 export async function inspect(
-  { bases, parking, reservations }: HostContext,
+  { restorer, reservations }: HostContext,
   projectId: string,
   store: SnapshotStore,
   equip?: (vmm: Vmm) => Promise<void>,
@@ -21,7 +20,7 @@ export async function inspect(
   const reservation = randomUUID()
   reservations.admitWake(reservation, store.manifest.size)
   undo.defer(() => reservations.release(reservation))
-  const vmm = undo.adopt(await restoreGuest(store, projectId, bases, parking), (started) => started.kill())
+  const vmm = undo.adopt(await restorer.restore(projectId, store), (started) => started.kill())
   await equip?.(vmm)
   const link = new Link(() => {})
   void vmm.ended.then((reason) => link.restart(new Error(`the VM that reads the snapshot ended: ${reason}`)))

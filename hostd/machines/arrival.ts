@@ -9,7 +9,7 @@ import type { HostContext } from './context.ts'
 import { Hold } from './lifecycle.ts'
 import type { MachineRecord } from './records.ts'
 
-/** Fills a new folder with all that a sandbox starts from: its template's base, or else its snapshot. */
+/** Fills a new folder with all that a sandbox starts from: its template's base, or else its snapshot. A spare VM's is filled already. */
 export async function furnish(
   { bases, fetcher }: HostContext,
   { id: sandboxId, epoch }: Stay,
@@ -25,7 +25,7 @@ export async function furnish(
     await writeManifest(folder, { ...manifest, lastTop: 0 })
     store = new SnapshotStore(folder)
   } else {
-    store = await bases.clone(settings.size, folder)
+    store = fs.existsSync(folder) ? new SnapshotStore(folder) : await bases.clone(settings.size, folder)
   }
   await faultPoint(manifest ? 'arrive.fetched' : 'create.cloned')
   // A boot sees to the volumes of one that has no memory.

@@ -77,9 +77,10 @@ export class Reservations {
     this.#awake.set(id, size)
   }
 
-  isDiskShort(): boolean {
+  /** With `spentBytes`, whether it would be after writing those. */
+  isDiskShort(spentBytes = 0): boolean {
     const { bavail, bsize } = fs.statfsSync(this.#folder)
-    return bavail * bsize < this.#limits.minFreeDiskMiB * 2 ** 20
+    return bavail * bsize - spentBytes < this.#limits.minFreeDiskMiB * 2 ** 20
   }
 
   #shortageOfDisk(size: Size): string | null {

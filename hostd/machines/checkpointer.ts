@@ -91,18 +91,18 @@ export class Checkpointer {
     if (needsDisks) await custody.syncDisks(ledger.record.stateReason)
     const { record } = ledger
     if (record.phase === 'frozen') await guest.save(record)
-    else if (record.phase === 'cold') await guest.store.dropMemory(record.run)
+    else if (record.phase === 'cold') await guest.dropMemory(record.run)
     else if (record.phase !== 'disk') throw transitions.refusal()
     return {}
   }
 
   async #saveRunning(): Promise<{ saving: Promise<unknown> }> {
-    const { transitions, activity, host, log } = this.#parts
+    const { transitions, activity, guest, host, log } = this.#parts
     const startedMs = performance.now()
     const { saving } = await transitions.saveInPassing()
     this.#stallMs = performance.now() - startedMs
     activity.restartCpuWindow()
-    log.info({ stallMs: Math.round(this.#stallMs) }, 'checkpointed')
+    log.info({ stallMs: Math.round(this.#stallMs * 10) / 10, whyUntracked: guest.whyUntracked }, 'checkpointed')
     // After a power cut, this is what shows the snapshot to be stale.
     return { saving: Promise.all([saving, host.records.flush()]) }
   }

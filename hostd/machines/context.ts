@@ -5,13 +5,15 @@ import type { WorkerClient } from '../control/worker-client.ts'
 import type { Outside } from '../egress/outside.ts'
 import type { Log } from '../log.ts'
 import type { Bases } from '../snapshots/bases.ts'
+import type { Folds } from '../snapshots/folds.ts'
 import type { BootFiles } from '../snapshots/guest-files.ts'
-import type { Parking } from '../vmm/parking.ts'
+import type { Restorer } from '../snapshots/restorer.ts'
 import type { Hypervisor } from '../vmm/vmm.ts'
 import type { Reservations } from './capacity.ts'
 import type { Fence } from './fence.ts'
 import type { FrozenCache } from './frozen-cache.ts'
 import type { Records } from './records.ts'
+import type { Spares } from './spares.ts'
 
 /** The parts of a host that its sandboxes share. */
 export interface HostContext {
@@ -19,7 +21,9 @@ export interface HostContext {
   sandboxesFolder: string
   records: Records
   hypervisor: Hypervisor
-  parking: Parking
+  restorer: Restorer
+  spares: Spares
+  folds: Folds
   bases: Bases
   bootFiles: BootFiles
   reservations: Reservations

@@ -98,7 +98,7 @@ export class Custody {
   async #saveAndEnd(reason: string | null): Promise<void> {
     const { transitions, guest } = this.#parts
     await transitions.reach('disk', reason)
-    if (this.#record.phase === 'cold') await guest.store.dropMemory(this.#record.run)
+    if (this.#record.phase === 'cold') await guest.dropMemory(this.#record.run)
   }
 
   /** A sleeping guest whose last writes are in its memory alone is woken to write them out. */

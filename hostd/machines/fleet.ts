@@ -127,7 +127,7 @@ export class Fleet {
   }
 
   async #takeIn(stay: Stay, request: CreateMachine, signal: AbortSignal): Promise<void> {
-    const { reservations, sandboxesFolder, fence, log } = this.#host
+    const { reservations, sandboxesFolder, spares, fence, log } = this.#host
     const { id } = stay
     const startedMs = performance.now()
     // Under a name of its own, since an earlier stay of the sandbox may still be here.
@@ -137,6 +137,9 @@ export class Fleet {
     using reserved = new DisposableStack()
     reserved.defer(() => reservations.release(reservation))
     await using draft = scratch(sandboxesFolder)
+    const spare = await spares.take(request, draft.path)
+    await using unowned = new AsyncDisposableStack()
+    if (spare) unowned.defer(() => spare.kill())
     const manifest = await furnish(this.#host, stay, request, draft.path, signal)
     await this.#remove(id, stay.epoch - 1)
     signal.throwIfAborted()
@@ -147,7 +150,8 @@ export class Fleet {
     reservations.restore(id, request.settings.size)
     if (request.status) machine.fetchedInMs = performance.now() - startedMs
     else reservations.admitWake(id, request.settings.size)
-    machine.begin()
+    machine.begin(spare)
+    unowned.move()
     await flush(sandboxesFolder)
     await faultPoint('arrive.recorded')
     log.info({ sandbox: id, epoch: stay.epoch, ...request.settings.size }, request.status ? 'arrived' : 'created')

@@ -11,7 +11,7 @@ import { remove } from '../durable-files.ts'
 import type { Log } from '../log.ts'
 import { findDamaged, linkBlobs } from '../snapshots/blobs.ts'
 import { bootGuest } from '../snapshots/boot.ts'
-import { restoreGuest } from '../snapshots/restore.ts'
+import { MAX_TURN_MS } from '../snapshots/restorer.ts'
 import { foldDisks, Saver } from '../snapshots/saver.ts'
 import type { SnapshotStore } from '../snapshots/store.ts'
 import type { Vmm } from '../vmm/vmm.ts'
@@ -62,6 +62,11 @@ export class Guest {
     return this.#endReason
   }
 
+  /** Why the last save of this VM had to compare all that it has written, or null. */
+  get whyUntracked(): string | null {
+    return this.#vmm && this.#saver.whyUntracked(this.#vmm)
+  }
+
   #requireVmm(): Vmm {
     if (!this.#vmm) throw new Error('the sandbox has no VM')
     return this.#vmm
@@ -107,14 +112,49 @@ export class Guest {
 
   async load(record: MachineRecord): Promise<void> {
     await this.store.undisturbed(() => this.#heal(record))
-    this.own(await restoreGuest(this.store, record.projectId, this.#host.bases, this.#host.parking))
+    const { restorer, folds } = this.#host
+    if (folds.isWorthAwaiting(record.projectId, this.store.manifest)) {
+      await folds
+        .update(record.projectId, this.store, this.#closing.signal, { isAwaited: true })
+        .catch((error: unknown) => this.#noteUnfolded(error))
+    }
+    const failed = Promise.withResolvers<void>()
+    await restorer.awaitTurn(Promise.race([this.link.untilAnswer(), failed.promise]))
+    try {
+      this.#closing.signal.throwIfAborted()
+      this.own(await restorer.restore(record.projectId, this.store))
+    } catch (error) {
+      failed.resolve()
+      throw error
+    }
+  }
+
+  /** For a sandbox that has gone to disk: does in the background what will shorten its wake. */
+  readyForWake({ projectId }: MachineRecord): void {
+    const { restorer, folds, fence } = this.#host
+    const { signal } = this.#closing
+    if (fence.reason) return
+    folds
+      .update(projectId, this.store, signal)
+      .then(() => (this.#vmm || signal.aborted ? undefined : restorer.expect(projectId, this.store)))
+      .catch((error: unknown) => this.#noteUnfolded(error))
+  }
+
+  #noteUnfolded(error: unknown): void {
+    if (!this.#closing.signal.aborted) this.#log.warn({ err: error }, 'memory could not be folded')
+  }
+
+  /** Keeps the disks alone. */
+  async dropMemory(run: number): Promise<void> {
+    await this.store.dropMemory(run)
+    await this.#host.folds.release(this.store)
   }
 
   /** Boots the disks with today's kernel and agent, at today's sizes. */
   async boot(record: MachineRecord): Promise<void> {
     const { hypervisor, bootFiles } = this.#host
     const { kernel, initramfs } = bootFiles
-    await this.store.dropMemory(record.run)
+    await this.dropMemory(record.run)
     await this.store.publish(0, async (old) => {
       linkBlobs([kernel, initramfs], bootFiles.folder, this.store.folder)
       const manifest = { ...reshaped(old, record.settings), kernel, initramfs, hardware: hypervisor.hardware }
@@ -146,6 +186,8 @@ export class Guest {
     await this.#requireVmm().run()
     this.#resume = () => this.link.control({ op: 'resume', unixMs: Date.now(), staysFrozen: this.#staysFrozen })
     this.#resume()
+    // Any answer ends its turn, and the call that woke it may give none for long.
+    if (this.#host.restorer.isCrowded) ask(this.link, { op: 'ping' }, NoResult, MAX_TURN_MS).catch(() => {})
     this.link.release()
   }
 
@@ -176,7 +218,7 @@ export class Guest {
   }
 
   /** Resolves to false if a wake came first. */
-  async save({ run, isSynced, isPrepared }: MachineRecord, onCut?: () => void): Promise<boolean> {
+  async save({ run, isSynced, isPrepared }: MachineRecord, onCut?: () => Promise<void>): Promise<boolean> {
     this.#closing.signal.throwIfAborted()
     const occasion = { run, isSynced, isPrepared, onCut }
     const saved = await this.#saver.save(this.#requireVmm(), occasion, () => this.link.settled())
@@ -217,7 +259,7 @@ export class Guest {
   /** Ends the work that goes on behind a sandbox. */
   async close(): Promise<void> {
     this.#closing.abort()
-    await this.#folding
+    await Promise.all([this.#folding, this.#host.folds.release(this.store)])
   }
 
   /** The link starts afresh each time. A guest that keeps breaking it loses its VM. */

@@ -198,11 +198,12 @@ export class Machine {
     this.#inBackground(() => this.#change(() => (isDue(this.record) ? this.#wake(performance.now()) : undefined)))
   }
 
-  /** For a sandbox that has just come to this host. */
-  begin(): void {
+  /** For a sandbox that has just come to this host, and that may have been given a spare VM. */
+  begin(spare: Vmm | null): void {
     this.arrivedAtMs = Date.now()
+    if (spare) this.#guest.own(spare)
     this.#ledger.measureStorage()
-    this.#ledger.note()
+    this.#ledger.note(spare ? { phase: 'frozen' } : {})
     this.activity.doubtWork(performance.now())
   }
 

@@ -7,12 +7,16 @@ export function lifeOf({ id, generation }: MachineRecord): string {
   return `${id}/${generation}`
 }
 
-export function preparationOf(record: MachineRecord, { killsExecs }: Manifest): GuestPreparation {
-  const { id, authority, awaitsHook, settings } = record
+export function identityOf(id: string, authority: string): GuestPreparation['identity'] {
   // Derived, so that it is the same on every host.
   const machineId = createHash('sha256').update(`machine ${id}`).digest('hex').slice(0, 32)
+  return { hostname: id, machineId, authority, entropy: randomBytes(32).toString('base64') }
+}
+
+export function preparationOf(record: MachineRecord, { killsExecs }: Manifest): GuestPreparation {
+  const { id, authority, awaitsHook, settings } = record
   return {
-    identity: { hostname: id, machineId, authority, entropy: randomBytes(32).toString('base64') },
+    identity: identityOf(id, authority),
     life: lifeOf(record),
     killsExecs,
     holdsInherited: awaitsHook,

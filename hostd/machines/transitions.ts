@@ -75,6 +75,7 @@ export class Transitions {
       await this.#guest.save(this.#ledger.record)
       await this.#guest.release()
       this.#ledger.measureStorage()
+      if (!this.#ledger.record.isLeaving) this.#guest.readyForWake(this.#ledger.record)
     }
     this.#ledger.note({ phase: PHASE_AFTER[step], stateReason, isSynced })
     this.#log.info({ tier: PHASE_AFTER[step], reason: stateReason }, 'in standby')
@@ -109,8 +110,11 @@ export class Transitions {
       await this.recoverIfEnded()
       throw new ApiError('guest_error', "The sandbox's VM ended before it could be saved.")
     }
-    const cut = Promise.withResolvers<void>()
-    const saving = this.#guest.save({ ...this.#ledger.record, isSynced }, cut.resolve)
+    const [cut, thawed] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()]
+    const saving = this.#guest.save({ ...this.#ledger.record, isSynced }, () => {
+      cut.resolve()
+      return thawed.promise
+    })
     // The caller gets its failure, once the VM runs again.
     await Promise.race([cut.promise, saving.catch(() => {})])
     try {
@@ -118,6 +122,8 @@ export class Transitions {
     } catch (error) {
       this.#ledger.note({ phase: 'frozen', stateReason: 'fenced', isSynced, interrupted: true })
       throw error
+    } finally {
+      thawed.resolve()
     }
     return { saving }
   }
@@ -126,7 +132,7 @@ export class Transitions {
   async discardMemory(): Promise<void> {
     await this.#guest.release()
     this.#ledger.note({ phase: 'cold', isPrepared: false, isSynced: true, interrupted: false, awaitsHook: false })
-    await this.#guest.store.dropMemory(this.#ledger.record.run)
+    await this.#guest.dropMemory(this.#ledger.record.run)
     this.#ledger.measureStorage()
   }
 

@@ -115,9 +115,7 @@ export class Bases {
     const file = await this.#entry(known.name, async (draft) => {
       const earlier = fs.globSync(`${key}-*`, { cwd: this.#folder })
       await Promise.all(earlier.map((name) => remove(this.#doom(path.join(this.#folder, name)))))
-      await unpack(store.pathOf(base), draft, store.manifest.size.memoryMiB * 2 ** 20)
-      // Open to the uids of that project's VMMs, which reach it only through their jails.
-      fs.chmodSync(draft, 0o666)
+      await unpack([store.pathOf(base)], draft, store.manifest.size.memoryMiB)
     })
     known.fingerprint ??= fingerprintOf(file)
     return file

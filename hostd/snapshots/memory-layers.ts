@@ -1,36 +1,45 @@
 import fs from 'node:fs'
 import { type GuestMemory, PAGE_BYTES } from '../vmm/vmm.ts'
 import { pacer } from '../pace.ts'
+import type { PageSource } from './changed-pages.ts'
 import { BATCH_PAGES, Pack, PackWriter } from './page-pack.ts'
+import { PageSet } from './page-set.ts'
 
-async function openPacks(files: string[], opened: AsyncDisposableStack): Promise<Pack[]> {
-  const results = await Promise.allSettled(files.map(async (file) => opened.use(await Pack.open(file))))
-  return results.map((result) => {
-    if (result.status === 'rejected') throw result.reason
-    return result.value
-  })
+function openPacks(files: string[], opened: DisposableStack): Pack[] {
+  return files.map((file) => opened.use(new Pack(file)))
 }
 
-/**
- * Writes a pack of the pages that differ from what the packs below it hold, lowest first, over zeros.
- * The kernel says only which pages were ever written, so each of those is compared.
- */
-export async function captureLayer(
-  memory: GuestMemory,
-  below: string[],
-  output: string,
-  signal?: AbortSignal,
-): Promise<void> {
-  await using opened = new AsyncDisposableStack()
-  const packs = await openPacks(below, opened)
-  const writer = opened.use(await PackWriter.create(output))
+export interface Capture {
+  /** Only the changed pages are read from it. */
+  memory: PageSource
+  /** At least those that differ from what the packs hold together, over zeros. */
+  changed: PageSet
+  /** Lowest first. */
+  below: string[]
+  /** The packs above those, whose place the new one takes. */
+  replaced: string[]
+}
+
+/** Writes a pack of the pages that differ from what the packs below it hold. */
+export async function captureLayer(capture: Capture, output: string, signal?: AbortSignal): Promise<void> {
+  const { memory, changed } = capture
+  using opened = new DisposableStack()
+  const [below, replaced] = [openPacks(capture.below, opened), openPacks(capture.replaced, opened)]
+  const candidates = changed.copy()
+  for (const pack of replaced) pack.count(candidates.add)
+  await using writer = await PackWriter.create(output)
   const [present, past] = [Buffer.allocUnsafe(BATCH_PAGES * PAGE_BYTES), Buffer.allocUnsafe(BATCH_PAGES * PAGE_BYTES)]
   const pace = pacer(signal)
-  for await (const { first, count } of memory.writtenRuns(BATCH_PAGES)) {
+  for (const run of candidates.runs(BATCH_PAGES)) {
     await pace()
+    const { first, count } = run
     const [now, before] = [present.subarray(0, count * PAGE_BYTES), past.subarray(0, count * PAGE_BYTES).fill(0)]
-    memory.read(first, now)
-    for (const pack of packs) pack.overlay(first, before)
+    for (const pack of replaced) pack.overlay(first, now)
+    for (const part of changed.runs(count, run)) {
+      const start = (part.first - first) * PAGE_BYTES
+      memory.read(part.first, now.subarray(start, start + part.count * PAGE_BYTES))
+    }
+    for (const pack of below) pack.overlay(first, before)
     for (let start = 0; start < now.length; start += PAGE_BYTES) {
       const end = start + PAGE_BYTES
       if (now.compare(before, start, end, start, end) !== 0)
@@ -45,39 +54,40 @@ export function pagesIn(memoryMiB: number): number {
   return (memoryMiB * 2 ** 20) / PAGE_BYTES
 }
 
-/** The function that it returns is true of each page once. */
-function pageTaker(pageCount: number): (page: number) => boolean {
-  const taken = new Uint8Array(Math.ceil(pageCount / 8))
-  return (page) => {
-    const [byte, bit] = [taken[page >>> 3] ?? 0, 1 << (page & 7)]
-    taken[page >>> 3] = byte | bit
-    return (byte & bit) === 0
-  }
-}
-
 /** For each pack, lowest first, how many of its pages no higher one has. */
-export async function countVisiblePages(layers: string[], pageCount: number): Promise<number[]> {
-  await using opened = new AsyncDisposableStack()
-  const takeIfFree = pageTaker(pageCount)
-  const highestFirst = (await openPacks(layers, opened)).toReversed()
+export function countVisiblePages(layers: string[], pageCount: number): number[] {
+  using opened = new DisposableStack()
+  const takeIfFree = new PageSet(pageCount).add
+  const highestFirst = openPacks(layers, opened).toReversed()
   return highestFirst.map((pack) => pack.count(takeIfFree)).toReversed()
 }
 
-/** Writes each page once, from the highest of the packs that has it. */
-export async function restoreLayers(memory: GuestMemory, layers: string[], pageCount: number): Promise<void> {
-  await using opened = new AsyncDisposableStack()
-  const takeIfFree = pageTaker(pageCount)
-  for (const pack of (await openPacks(layers, opened)).toReversed()) {
-    for await (const runs of pack.runs(takeIfFree)) for (const { first, bytes } of runs) memory.write(first, bytes)
+/** Each page once, from the highest of the packs that has it. */
+async function* visibleRuns(layers: string[], pageCount: number): AsyncGenerator<{ first: number; bytes: Buffer }[]> {
+  using opened = new DisposableStack()
+  const takeIfFree = new PageSet(pageCount).add
+  const batch = Buffer.allocUnsafe(BATCH_PAGES * PAGE_BYTES)
+  const pace = pacer()
+  for (const pack of openPacks(layers, opened).toReversed()) {
+    for await (const runs of pack.runs(takeIfFree, batch)) {
+      yield runs
+      await pace()
+    }
   }
 }
 
-/** Unpacks into a sparse file that a VMM can map. */
-export async function unpack(packFile: string, output: string, sizeBytes: number): Promise<void> {
-  await using pack = await Pack.open(packFile)
+export async function restoreLayers(memory: GuestMemory, layers: string[], pageCount: number): Promise<void> {
+  for await (const runs of visibleRuns(layers, pageCount))
+    for (const { first, bytes } of runs) memory.write(first, bytes)
+}
+
+/** Unpacks into a sparse file that the VMMs of one project can map. They reach it only through their jails. */
+export async function unpack(packs: string[], output: string, memoryMiB: number, signal?: AbortSignal): Promise<void> {
   await using file = await fs.promises.open(output, 'wx')
-  await file.truncate(sizeBytes)
-  for await (const runs of pack.runs()) {
+  await file.truncate(memoryMiB * 2 ** 20)
+  await file.chmod(0o666)
+  for await (const runs of visibleRuns(packs, pagesIn(memoryMiB))) {
+    signal?.throwIfAborted()
     const written = await Promise.all(
       runs.map(({ first, bytes }) => file.write(bytes, 0, bytes.length, first * PAGE_BYTES)),
     )

@@ -1,12 +1,17 @@
 // A page pack is an immutable set of memory pages: the pages, their ascending numbers, and a footer.
 import fs from 'node:fs'
 import type { FileHandle } from 'node:fs/promises'
+import { promisify } from 'node:util'
 import { PAGE_BYTES } from '../vmm/vmm.ts'
 
 const MAGIC = 'CNPP'
 const FORMAT = 1
 const FOOTER_BYTES = 12
 export const BATCH_PAGES = 256
+/** Higher layers hide most of an idle guest's older ones. So few pages are read sooner than a thread is woken. */
+const FEW_PAGES = 48
+
+const read = promisify(fs.read)
 
 export class PackWriter implements AsyncDisposable {
   readonly #file: FileHandle
@@ -45,23 +50,15 @@ export class PackWriter implements AsyncDisposable {
   }
 }
 
-export class Pack implements AsyncDisposable {
-  readonly #file: FileHandle
+export class Pack implements Disposable {
+  readonly #descriptor: number
   readonly #numbers: Uint32Array
 
-  private constructor(file: FileHandle, numbers: Uint32Array) {
-    this.#file = file
-    this.#numbers = numbers
-  }
-
-  static async open(path: string): Promise<Pack> {
-    const file = await fs.promises.open(path)
-    try {
-      return new Pack(file, readNumbers(file.fd, path))
-    } catch (error) {
-      await file.close()
-      throw error
-    }
+  constructor(path: string) {
+    using undo = new DisposableStack()
+    this.#descriptor = undo.adopt(fs.openSync(path, 'r'), fs.closeSync)
+    this.#numbers = readNumbers(this.#descriptor, path)
+    undo.move()
   }
 
   /** Lays what this pack has of a range of pages over a buffer that holds the range. */
@@ -71,7 +68,7 @@ export class Pack implements AsyncDisposable {
       const page = this.#numbers[slot] ?? 0
       let count = 1
       while (page + count < endPage && this.#numbers[slot + count] === page + count) count++
-      fs.readSync(this.#file.fd, range, (page - firstPage) * PAGE_BYTES, count * PAGE_BYTES, slot * PAGE_BYTES)
+      fs.readSync(this.#descriptor, range, (page - firstPage) * PAGE_BYTES, count * PAGE_BYTES, slot * PAGE_BYTES)
       slot += count
     }
   }
@@ -80,9 +77,8 @@ export class Pack implements AsyncDisposable {
     return this.#numbers.reduce((sum, page) => sum + Number(isWanted(page)), 0)
   }
 
-  /** The wanted pages, as runs of neighbours. A run's bytes are valid until the next is asked for. */
-  async *runs(isWanted: (page: number) => boolean = () => true): AsyncGenerator<{ first: number; bytes: Buffer }[]> {
-    const batch = Buffer.allocUnsafe(Math.min(BATCH_PAGES, this.#numbers.length) * PAGE_BYTES)
+  /** The wanted pages, as runs of neighbours. Their bytes are in `batch`, of BATCH_PAGES, until the next are asked for. */
+  async *runs(isWanted: (page: number) => boolean, batch: Buffer): AsyncGenerator<{ first: number; bytes: Buffer }[]> {
     for (let start = 0; start < this.#numbers.length; start += BATCH_PAGES) {
       const numbers = this.#numbers.subarray(start, start + BATCH_PAGES)
       const runs: { first: number; slot: number; count: number }[] = []
@@ -93,7 +89,12 @@ export class Pack implements AsyncDisposable {
         else runs.push({ first: page, slot, count: 1 })
       }
       if (runs.length === 0) continue
-      await this.#file.read(batch, 0, numbers.length * PAGE_BYTES, start * PAGE_BYTES)
+      if (runs.reduce((sum, { count }) => sum + count, 0) > FEW_PAGES) {
+        await read(this.#descriptor, batch, 0, numbers.length * PAGE_BYTES, start * PAGE_BYTES)
+      } else {
+        for (const { slot, count } of runs)
+          fs.readSync(this.#descriptor, batch, slot * PAGE_BYTES, count * PAGE_BYTES, (start + slot) * PAGE_BYTES)
+      }
       yield runs.map(({ first, slot, count }) => ({
         first,
         bytes: batch.subarray(slot * PAGE_BYTES, (slot + count) * PAGE_BYTES),
@@ -111,8 +112,8 @@ export class Pack implements AsyncDisposable {
     return low
   }
 
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.#file.close()
+  [Symbol.dispose](): void {
+    fs.closeSync(this.#descriptor)
   }
 }
 

@@ -22,6 +22,8 @@ export interface Launch {
   /** The folder of a private QEMU build. */
   build: string
   args: string[]
+  /** A library to load into it. */
+  preload?: string
   needsKvm: boolean
   limits: CgroupLimits
 }
@@ -121,19 +123,17 @@ export class Jail {
     }
   }
 
-  async launch({ build, args, needsKvm, limits }: Launch): Promise<ProcessId> {
+  async launch(launch: Launch): Promise<ProcessId> {
+    const { build, args, preload, limits } = launch
     const { namespaces, cgroups } = this.#isolation
     const named = ['-name', this.name, ...args]
     const [program, programArgs] = namespaces
-      ? [
-          findProgram('bwrap'),
-          [...this.#wallsAround(build, needsKvm), `/bin/${QEMU_PROGRAM}`, '-L', '/share', ...named],
-        ]
+      ? [findProgram('bwrap'), [...this.#wallsAround(launch), `/bin/${QEMU_PROGRAM}`, '-L', '/share', ...named]]
       : [`${build}/lib/ld-linux-x86-64.so.2`, [`${build}/bin/${QEMU_PROGRAM}`, '-L', `${build}/share`, ...named]]
     // Detached, so that it outlives hostd and a terminal's Ctrl-C does not reach it.
     const child = spawn(program, programArgs, {
       cwd: this.#folder,
-      env: namespaces ? {} : { LD_LIBRARY_PATH: `${build}/lib`, QEMU_MODULE_DIR: `${build}/lib` },
+      env: namespaces ? {} : { LD_LIBRARY_PATH: `${build}/lib`, QEMU_MODULE_DIR: `${build}/lib`, LD_PRELOAD: preload },
       detached: true,
       stdio: namespaces ? ['ignore', 'ignore', 'pipe', 'pipe', 'pipe'] : ['ignore', 'ignore', 'pipe'],
     })
@@ -155,7 +155,7 @@ export class Jail {
     return started
   }
 
-  #wallsAround(build: string, needsKvm: boolean): string[] {
+  #wallsAround({ build, preload, needsKvm }: Launch): string[] {
     const uid = String(this.uid)
     const toOwnUid = [
       ['--cap-add', 'CAP_SETUID', '--cap-add', 'CAP_SETGID', '--cap-add', 'CAP_SETPCAP'],
@@ -190,6 +190,7 @@ export class Jail {
       // QEMU reads this before it maps memory without reserving swap.
       ['--perms', '0755', '--dir', '/proc/sys/vm', '--ro-bind', OVERCOMMIT_MODE, OVERCOMMIT_MODE],
       needsKvm ? ['--dev-bind', this.#kvmNode(), '/dev/kvm'] : [],
+      preload ? ['--ro-bind', preload, '/preload.so', '--setenv', 'LD_PRELOAD', '/preload.so'] : [],
       ['--chmod', '0755', '/', '--remount-ro', '/', '--chdir', '/'],
       ['--setenv', 'LD_LIBRARY_PATH', '/lib64', '--setenv', 'QEMU_MODULE_DIR', '/lib64', '--cap-drop', 'ALL'],
       ...(this.uid === null ? [] : toOwnUid),

@@ -6,7 +6,8 @@ import type { VmmSpec } from './vmm.ts'
 /** Rises with any change to the devices below, since saved device state fits one set alone. */
 export const DEVICES_VERSION = 1
 
-const X86_64_V2 = 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt'
+// Unless `arat` tells it that its timer runs on in idle states, an idle kernel is interrupted 250 times a second.
+const X86_64_V2 = 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+arat'
 export const DEFAULT_CPU_MODELS: Record<Accelerator, string> = {
   // Without rdrand the kernel gathers its first entropy from the jitter of timers on every CPU.
   // Emulated AES instructions still encrypt twice as fast as emulated code that does without them.
@@ -45,13 +46,17 @@ function shareOneThread(vcpus: number): boolean {
   return vcpus > os.availableParallelism()
 }
 
-function acceleratorOptions(accelerator: Accelerator, vcpus: number): string {
+export function acceleratorOptions(accelerator: Accelerator, vcpus: number): string {
   if (accelerator === 'kvm') return 'kvm'
   return `tcg,tb-size=64,thread=${shareOneThread(vcpus) ? 'single' : 'multi'}`
 }
 
-function kernelCommandLine(accelerator: Accelerator, vcpus: number, tscKhz: number): string {
-  const always = 'console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests audit=0 transparent_hugepage=madvise'
+export function kernelCommandLine(accelerator: Accelerator, vcpus: number, tscKhz: number): string {
+  const always = [
+    'console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests audit=0 transparent_hugepage=madvise',
+    // The other security modules have no policy here, and their hooks would still run for every file and program.
+    'lsm=landlock,yama',
+  ].join(' ')
   if (accelerator === 'kvm') return always
   return [
     always,
@@ -59,6 +64,11 @@ function kernelCommandLine(accelerator: Accelerator, vcpus: number, tscKhz: numb
     `tsc_early_khz=${tscKhz} tsc=reliable no_timer_check`,
     // Emulation does not speculate.
     'mitigations=off',
+    // Precise timers would wake the agent's runtime every 20 microseconds, and each wake is dear here.
+    'highres=off',
+    // After a restore QEMU translates each piece of code anew, so a wake is as slow as its path is long. These take
+    // pressure statistics off that path, and the signals by which the agent's runtime interrupts itself.
+    'psi=0 GODEBUG=asyncpreemptoff=1',
     // With random addresses QEMU translates libc afresh for each program, which triples a short one's time.
     'norandmaps',
     // QEMU 7.2 can leave garbage in the flags after cmpxchg16b. The kernel's allocator uses it, and then panics.
@@ -96,17 +106,17 @@ export function machineArguments(spec: VmmSpec & { memoryFile: string }, tscKhz:
 
 /**
  * The options of a writable layer over immutable ones. Formats and backing files are all given, so that
- * nothing is taken from a header that a VMM wrote. Layer `i` is the node `NAME-i`.
+ * nothing is taken from a header that a VMM wrote. Layer `i` is the node `NAME-i`. All lie on the node `below`, if any.
  */
-export function diskChain(name: string, layers: string[], top: string): object {
-  const node = (filename: string, backing: object | null): object => ({
+export function diskChain(name: string, layers: string[], top: string, below: string | null = null): object {
+  const node = (filename: string, backing: object | string | null): object => ({
     driver: 'qcow2',
     file: { driver: 'file', filename, locking: 'off' },
     backing,
   })
-  const backing = layers.reduce<object | null>(
-    (below, file, index) => ({ ...node(file, below), 'node-name': `${name}-${index}`, 'read-only': true }),
-    null,
+  const backing = layers.reduce<object | string | null>(
+    (lower, file, index) => ({ ...node(file, lower), 'node-name': `${name}-${index}`, 'read-only': true }),
+    below,
   )
   return { ...node(top, backing), 'node-name': name, discard: 'unmap' }
 }

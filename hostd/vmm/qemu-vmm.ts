@@ -3,12 +3,14 @@ import type { Duplex } from 'node:stream'
 import { z } from 'zod'
 import { randomText } from '../../protocol/ids.ts'
 import type { Cgroups } from './cgroups.ts'
+import { warmCodeCache } from './code-cache.ts'
 import type { Jail } from './jail.ts'
 import { anonymousBytes, processCpuMs, runQueueMs } from './proc.ts'
 import { ProcessMemory } from './process-memory.ts'
 import { diskChain, SOCKETS } from './qemu-arguments.ts'
 import type { Qmp } from './qmp.ts'
 import type { DiskFiles, GuestMemory, Slot, Vmm, VmmHandle } from './vmm.ts'
+import type { WriteTracker } from './write-tracker.ts'
 
 const MAX_DEVICE_STATE_BYTES = 16 << 20
 const DISK_FULL_RETRY_MS = 1000
@@ -17,12 +19,23 @@ const DISK_NODE = /^disk[a-z2-7]{8}$/
 
 const Nodes = z.array(z.object({ 'node-name': z.string() }))
 
+interface Chain extends Pick<DiskFiles, 'slot' | 'sizeBytes'> {
+  /** Of its top's node. */
+  name: string
+  options: object
+  /** The files that were put in the jail for it. */
+  shown: string[]
+  /** The layers under its top, lowest first. */
+  open: { inode: bigint; node: string }[]
+}
+
 export interface QemuParts {
   handle: VmmHandle
   jail: Jail
   qmp: Qmp
   channel: Duplex
   cgroups: Cgroups
+  tracker: WriteTracker | null
 }
 
 export class QemuVmm implements Vmm {
@@ -31,19 +44,24 @@ export class QemuVmm implements Vmm {
   readonly #jail: Jail
   readonly #qmp: Qmp
   readonly #cgroups: Cgroups
+  readonly #tracker: WriteTracker | null
   readonly #end = Promise.withResolvers<string>()
   readonly #loaded = Promise.withResolvers<null>()
+  readonly #chains = new Map<Slot, Chain>()
   #isAlive = true
   #shouldRun = false
   #hasRoot: boolean
+  /** The disks in use, while those that they replaced are still open. */
+  #replacements: Chain[] | null = null
   #killed: Promise<void> | null = null
 
-  constructor({ handle, jail, qmp, channel, cgroups }: QemuParts, { adopted }: { adopted: boolean }) {
+  constructor({ handle, jail, qmp, channel, cgroups, tracker }: QemuParts, { adopted }: { adopted: boolean }) {
     this.handle = handle
     this.channel = channel
     this.#jail = jail
     this.#qmp = qmp
     this.#cgroups = cgroups
+    this.#tracker = tracker
     this.#hasRoot = adopted
     qmp.onEvent = (event, data) => this.#onEvent(event, data)
     void qmp.closed.then(() => this.#onEnd('its VMM ended'))
@@ -74,6 +92,10 @@ export class QemuVmm implements Vmm {
     }
   }
 
+  warm(): Promise<void> {
+    return warmCodeCache(this.handle.pid)
+  }
+
   async run(): Promise<void> {
     this.#shouldRun = true
     await this.#qmp.execute('cont')
@@ -84,17 +106,28 @@ export class QemuVmm implements Vmm {
     await this.#qmp.execute('stop')
   }
 
+  /** Opening a layer takes a millisecond or two, so the lowest ones that the slot has already are used again. */
+  #chainFor({ slot, layers, top, sizeBytes }: DiskFiles): Chain {
+    const name = `disk${randomText(8)}`
+    const inodes = layers.map((file) => fs.statSync(file, { bigint: true }).ino)
+    const open = this.#chains.get(slot)?.open ?? []
+    const firstChanged = open.findIndex(({ inode }, index) => inode !== inodes[index])
+    const kept = firstChanged < 0 ? open : open.slice(0, firstChanged)
+    const files = layers.slice(kept.length).map((file) => this.#jail.show(file))
+    const added = inodes.slice(kept.length).map((inode, index) => ({ inode, node: `${name}-${index}` }))
+    const lent = this.#jail.lend(top)
+    const options = diskChain(name, files, lent, kept.at(-1)?.node)
+    return { slot, sizeBytes, name, options, shown: [...files, lent], open: [...kept, ...added] }
+  }
+
   async attachDisks(disks: DiskFiles[]): Promise<void> {
     const replaces = this.#hasRoot && disks.some(({ slot }) => slot === 'root')
-    const shown = disks.map(({ layers, top, ...disk }) => ({
-      ...disk,
-      name: `disk${randomText(8)}`,
-      layers: layers.map((file) => this.#jail.show(file)),
-      top: this.#jail.lend(top),
-    }))
+    const chains = disks.map((disk) => this.#chainFor(disk))
+    // After a failure it is not known which nodes there are.
+    for (const { slot } of chains) this.#chains.delete(slot)
     await Promise.all(
-      shown.flatMap(({ slot, name, layers, top, sizeBytes }) => [
-        this.#qmp.execute('blockdev-add', diskChain(name, layers, top)),
+      chains.flatMap(({ slot, name, options, sizeBytes }) => [
+        this.#qmp.execute('blockdev-add', options),
         this.#fill(slot, name),
         // A volume's slot starts out with no size, and this tells the guest of the new one.
         ...(slot === 'root' || replaces
@@ -102,14 +135,21 @@ export class QemuVmm implements Vmm {
           : [this.#qmp.execute('block_resize', { 'node-name': slot, size: sizeBytes })]),
       ]),
     )
+    for (const chain of chains) this.#chains.set(chain.slot, chain)
     this.#hasRoot = true
-    if (!replaces) return
+    if (replaces) this.#replacements = chains
+  }
+
+  async closeReplacedDisks(): Promise<void> {
+    const chains = this.#replacements
+    this.#replacements = null
+    if (!chains) return
     for (const node of Nodes.parse(await this.#qmp.execute('query-named-block-nodes', { flat: true }))) {
       const old = node['node-name']
-      if (DISK_NODE.test(old) && !shown.some(({ name }) => name === old))
+      if (DISK_NODE.test(old) && !chains.some(({ name }) => name === old))
         await this.#qmp.execute('blockdev-del', { 'node-name': old })
     }
-    await this.#jail.hideAllBut(shown.flatMap(({ layers, top }) => [...layers, top]))
+    await this.#jail.hideAllBut(chains.flatMap(({ shown }) => shown))
   }
 
   /** A slot's device is writable, so the image lies under a top of its own, which nothing writes to. */
@@ -151,7 +191,7 @@ export class QemuVmm implements Vmm {
   }
 
   openMemory(): GuestMemory {
-    return new ProcessMemory(this.handle.pid, this.handle.memoryAddress, this.handle.memoryBytes)
+    return new ProcessMemory(this.handle, this.#tracker)
   }
 
   async readConsole(): Promise<string> {

@@ -13,6 +13,7 @@ import type { QemuBuilds } from './qemu-builds.ts'
 import { QemuVmm } from './qemu-vmm.ts'
 import { Qmp } from './qmp.ts'
 import type { Hypervisor, Vmm, VmmHandle, VmmSpec } from './vmm.ts'
+import type { WriteTracker } from './write-tracker.ts'
 
 const START_TIMEOUT_MS = 60_000
 /** QEMU's own memory and its translation cache. Page tables add a share of the guest's size. */
@@ -27,6 +28,7 @@ export interface QemuSettings {
   isolation: Isolation
   hardware: Hardware
   tscKhz: number
+  tracker: WriteTracker | null
   io: Pick<CgroupLimits, 'ioBytesPerSecond' | 'ioOperationsPerSecond'>
 }
 
@@ -44,7 +46,7 @@ export class Qemu implements Hypervisor {
   }
 
   async start(spec: VmmSpec): Promise<Vmm> {
-    const { jailsFolder, isolation, builds, tscKhz } = this.#settings
+    const { jailsFolder, isolation, builds, tscKhz, tracker } = this.#settings
     const memoryBytes = spec.size.memoryMiB * 2 ** 20
     const jail = Jail.create(jailsFolder, isolation)
     await using undo = new AsyncDisposableStack()
@@ -56,6 +58,7 @@ export class Qemu implements Hypervisor {
     const { qmp, ...processId } = await launch(jail, {
       build: builds.pathOf(spec.hardware.build),
       args: machineArguments({ ...spec, image: jail.show(spec.image), memoryFile, boot }, tscKhz),
+      preload: tracker?.preload,
       needsKvm: spec.hardware.accelerator === 'kvm',
       limits: this.#limitsFor(spec.size.vcpus, memoryBytes),
     })
@@ -70,7 +73,7 @@ export class Qemu implements Hypervisor {
     const handle = { jail: jail.name, uid: jail.uid, ...processId, memoryAddress, memoryBytes }
     const channel = await jail.connect(SOCKETS.channel)
     undo.move()
-    return new QemuVmm({ handle, jail, qmp, channel, cgroups: isolation.cgroups }, { adopted: false })
+    return new QemuVmm({ handle, jail, qmp, channel, cgroups: isolation.cgroups, tracker }, { adopted: false })
   }
 
   async adopt(handle: VmmHandle): Promise<Vmm | null> {
@@ -85,7 +88,8 @@ export class Qemu implements Hypervisor {
       return null
     }
     const channel = await jail.connect(SOCKETS.channel)
-    return new QemuVmm({ handle, jail, qmp, channel, cgroups: this.#settings.isolation.cgroups }, { adopted: true })
+    const { isolation, tracker } = this.#settings
+    return new QemuVmm({ handle, jail, qmp, channel, cgroups: isolation.cgroups, tracker }, { adopted: true })
   }
 
   async removeAllBut(handles: VmmHandle[]): Promise<void> {

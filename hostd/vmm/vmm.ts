@@ -43,8 +43,12 @@ export interface PageRun {
 }
 
 export interface GuestMemory extends Disposable {
-  /** Ascending runs, of at most `maxCount` pages, that were written since the memory file was mapped. */
-  writtenRuns(maxCount: number): AsyncIterable<PageRun>
+  /** Ascending runs of the pages that were written since the memory file was mapped. */
+  writtenRuns(): AsyncIterable<PageRun>
+  /** Has the kernel track writes from now on. Returns why it cannot, or null. */
+  track(): string | null
+  /** Once tracked: the pages that were written since the last call. The first has all of `writtenRuns`. */
+  runsSinceLastScan(): AsyncIterable<PageRun>
   read(firstPage: number, into: Buffer): void
   write(firstPage: number, bytes: Buffer): void
 }
@@ -56,10 +60,14 @@ export interface Vmm {
   readonly isAlive: boolean
   /** Resolves, with the reason, when the guest or the VMM has ended. */
   readonly ended: Promise<string>
+  /** For one that has no guest yet, and time to spare: does ahead what would slow its guest's first steps. */
+  warm(): Promise<void>
   run(): Promise<void>
   pause(): Promise<void>
   /** Fills empty slots of a paused VM, or replaces all its disks. Volumes must wait for `loadDevices`. */
   attachDisks(disks: DiskFiles[]): Promise<void>
+  /** Until then the VMM can write to their tops. It may run meanwhile. */
+  closeReplacedDisks(): Promise<void>
   /** Puts an image in an empty slot. `top` is an empty layer of its size, rounded up to whole MiB. */
   attachImage(slot: Slot, file: string, top: string): Promise<void>
   saveDevices(): Promise<Buffer>

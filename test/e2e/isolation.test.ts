@@ -195,7 +195,16 @@ describe('invariant 6: a VMM', () => {
     expect(readProc(pid, 'status')).toMatch(/CapEff:\s+0+\n[^]*NoNewPrivs:\s+1\nSeccomp:\s+2\n/)
     for (const kind of ['net', 'pid', 'mnt', 'ipc'])
       expect(fs.readlinkSync(`/proc/${pid}/ns/${kind}`)).not.toBe(fs.readlinkSync(`/proc/self/ns/${kind}`))
-    expect(fs.readdirSync(`/proc/${pid}/root`)).toEqual(['bin', 'dev', 'lib64', 'proc', 'ro', 'rw', 'share'])
+    expect(fs.readdirSync(`/proc/${pid}/root`)).toEqual([
+      'bin',
+      'dev',
+      'lib64',
+      'preload.so',
+      'proc',
+      'ro',
+      'rw',
+      'share',
+    ])
     expect(fs.readdirSync(`/proc/${pid}/root/dev`)).toEqual(['null', 'urandom'])
     expect(readProc(pid, 'environ')).not.toContain('CATNAP')
   })

@@ -1,0 +1,101 @@
+import { randomUUID } from 'node:crypto'
+import fs from 'node:fs'
+import type { CreateMachine } from '../../protocol/host-api.ts'
+import type { Size } from '../../protocol/sandboxes.ts'
+import { ask } from '../channel/guest-call.ts'
+import { GuestExecResult, NoResult } from '../channel/guest-replies.ts'
+import { Link } from '../channel/link.ts'
+import { remove, scratchPath } from '../durable-files.ts'
+import type { Log } from '../log.ts'
+import { Pool } from '../pool.ts'
+import type { Bases } from '../snapshots/bases.ts'
+import type { Restorer } from '../snapshots/restorer.ts'
+import type { Vmm } from '../vmm/vmm.ts'
+import { identityOf } from './preparation.ts'
+
+/** The private memory of a VM that has run one command. */
+export const SPARE_BYTES = 45 << 20
+const REHEARSAL_TIMEOUT_MS = 30_000
+
+interface Spec {
+  projectId: string
+  authority: string
+  size: Size
+}
+
+export interface Spare {
+  folder: string
+  /** Paused, with its user code stopped. */
+  vmm: Vmm
+}
+
+interface Parts {
+  folder: string
+  limit: number
+  bases: Bases
+  restorer: Restorer
+  log: Log
+}
+
+/** Goes through what a new sandbox does first, so that its pages are mapped and, under emulation, its code is translated. */
+async function rehearse(vmm: Vmm, authority: string): Promise<void> {
+  const link = new Link(() => {})
+  void vmm.ended.then((reason) => link.restart(new Error(reason)))
+  link.connect(vmm.channel)
+  await vmm.run()
+  link.control({ op: 'resume', unixMs: Date.now(), staysFrozen: true })
+  link.release()
+  const identity = identityOf('spare', authority)
+  const preparation = { identity, life: 'spare', killsExecs: false, holdsInherited: false, mounts: [] }
+  await ask(link, { op: 'prepare', preparation }, NoResult, REHEARSAL_TIMEOUT_MS)
+  const command = { id: randomUUID(), argv: ['/bin/true'], user: 'user', sudo: true }
+  await ask(link, { op: 'exec', command }, GuestExecResult, REHEARSAL_TIMEOUT_MS)
+  link.control({ op: 'suspend' })
+  await ask(link, { op: 'removeProcess', id: command.id }, NoResult, REHEARSAL_TIMEOUT_MS)
+  link.disconnect()
+  await vmm.pause()
+}
+
+async function discard({ vmm, folder }: Spare): Promise<void> {
+  await vmm.kill()
+  await remove(folder)
+}
+
+/** VMs that are restored from a base ahead of a project's next create. None has run a user's code. */
+export class Spares {
+  readonly pool: Pool<Spec, Spare>
+  readonly #parts: Parts
+
+  constructor(parts: Parts) {
+    const { folder, limit, log } = parts
+    this.#parts = parts
+    this.pool = new Pool({ name: 'spare VM', limit, perSpec: 1, make: (spec) => this.#make(spec), discard, log })
+    fs.rmSync(folder, { recursive: true, force: true })
+    fs.mkdirSync(folder)
+  }
+
+  async #make({ projectId, authority, size }: Spec): Promise<Spare> {
+    const { bases, restorer, log } = this.#parts
+    const folder = scratchPath(this.#parts.folder)
+    await using undo = new AsyncDisposableStack()
+    undo.defer(() => remove(folder))
+    const vmm = undo.adopt(await restorer.restore(projectId, await bases.clone(size, folder)), (made) => made.kill())
+    await rehearse(vmm, authority)
+    undo.move()
+    log.info({ vmm: vmm.handle.pid, ...size }, 'made a spare VM')
+    return { folder, vmm }
+  }
+
+  /** Moves a spare's files to a new folder. Null if there is none that fits. */
+  async take({ projectId, authority, settings, manifest, status }: CreateMachine, folder: string): Promise<Vmm | null> {
+    if (manifest || status || settings.volumes.length > 0) return null
+    const spare = await this.pool.take({ projectId, authority, size: settings.size })
+    if (!spare) return null
+    await using undo = new AsyncDisposableStack()
+    undo.defer(() => discard(spare))
+    if (!spare.vmm.isAlive) return null
+    fs.renameSync(spare.folder, folder)
+    undo.move()
+    return spare.vmm
+  }
+}
