@@ -6,16 +6,17 @@ import path from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { packFolder, unpackFolder } from '../cli/copy/folders.ts'
 import type { Sandbox } from '../sdk/index.ts'
+import { type Bench, onPlatform, ROUNDS_PER_TRANSFER, SIZE } from './bench.ts'
 import type { Samples } from './samples.ts'
 
-export const LARGE_BYTES = 64 << 20
-export const SMALL_FILES = { count: 1000, bytes: 1024, folders: 10, sentSingly: 50 }
+const LARGE_BYTES = 64 << 20
+const SMALL_FILES = { count: 1000, bytes: 1024, folders: 10, sentSingly: 50 }
 /** A quick typist's pace. */
 const KEY_PAUSE_MS = 50
 /** Long enough for the session to have let go of its stream from the host. */
 const ASLEEP_MS = 1500
 
-export const NAMES = {
+const NAMES = {
   key: 'keystroke echo',
   frozenKey: 'keystroke echo from frozen',
   upload: 'file in',
@@ -31,7 +32,7 @@ function requireAll(what: string, got: number, wanted: number): void {
 }
 
 /** From the SDK's write to the echo of bash's line editor. */
-export async function timeKeystrokes(samples: Samples, sandbox: Sandbox, rounds: number): Promise<void> {
+async function timeKeystrokes(samples: Samples, sandbox: Sandbox, rounds: number): Promise<void> {
   using session = await sandbox.session()
   let awaited = { text: '$ ', ...Promise.withResolvers<void>() }
   using terminal = await session.open({
@@ -60,7 +61,7 @@ async function countBytes(chunks: AsyncIterable<Uint8Array>): Promise<number> {
   return count
 }
 
-export async function timeLargeFile(samples: Samples, sandbox: Sandbox): Promise<void> {
+async function timeLargeFile(samples: Samples, sandbox: Sandbox): Promise<void> {
   const content = randomBytes(LARGE_BYTES)
   await samples.time(NAMES.upload, () => sandbox.files.write('large', content))
   requireAll(
@@ -80,7 +81,7 @@ export async function timeLargeFile(samples: Samples, sandbox: Sandbox): Promise
 }
 
 /** As `catnap sandbox cp` does it, from local disk to local disk. */
-export async function timeSmallFiles(samples: Samples, sandbox: Sandbox): Promise<void> {
+async function timeSmallFiles(samples: Samples, sandbox: Sandbox): Promise<void> {
   using scratch = fs.mkdtempDisposableSync(path.join(os.tmpdir(), 'catnap-bench-'))
   const [from, to] = [path.join(scratch.path, 'from'), path.join(scratch.path, 'to')]
   for (let index = 0; index < SMALL_FILES.count; index++) {
@@ -94,4 +95,20 @@ export async function timeSmallFiles(samples: Samples, sandbox: Sandbox): Promis
   for (let index = 0; index < SMALL_FILES.sentSingly; index++)
     await samples.time(NAMES.single, () => sandbox.files.write(`small/single/${index}`, randomBytes(SMALL_FILES.bytes)))
   await sandbox.exec('rm -r small; sync')
+}
+
+export function measureInteractive(bench: Bench): Promise<void> {
+  const { rounds, report } = bench
+  return onPlatform(bench, {}, async ({ catnap }) => {
+    const sandbox = await catnap.sandboxes.create(SIZE)
+    await timeKeystrokes(report.samples, sandbox, rounds)
+    for (let round = 0; round < rounds; round += ROUNDS_PER_TRANSFER) {
+      await timeLargeFile(report.samples, sandbox)
+      await timeSmallFiles(report.samples, sandbox)
+    }
+    for (const name of [NAMES.upload, NAMES.download, NAMES.output])
+      report.figures[`${name}, MB/s`] = LARGE_BYTES / 1000 / report.median(name)
+    report.figures['small files one by one / as a folder'] =
+      (SMALL_FILES.count * report.median(NAMES.single)) / report.median(NAMES.folderIn)
+  })
 }

@@ -2,156 +2,69 @@
 import fs from 'node:fs'
 import os from 'node:os'
 import path from 'node:path'
-import { setTimeout as sleep } from 'node:timers/promises'
-import { Command } from 'commander'
+import { Command, Option } from 'commander'
 import { acceleratorOption } from '../cli/commands/up.ts'
-import { withThrowawayPlatform } from '../cli/local/throwaway.ts'
-import { print, table } from '../cli/output.ts'
+import { print } from '../cli/output.ts'
+import { scratchParent } from '../cli/paths.ts'
 import { wholeNumber } from '../cli/values.ts'
-import type { Catnap, Sandbox, Tier } from '../sdk/index.ts'
-import {
-  LARGE_BYTES,
-  NAMES as INTERACTIVE,
-  SMALL_FILES,
-  timeKeystrokes,
-  timeLargeFile,
-  timeSmallFiles,
-} from './interactive.ts'
-import { HOST_OPTIONS, startOrigin, summarizeProxy, timeProxy } from './network.ts'
-import { Samples } from './samples.ts'
-import { measureUploads, timeSnapshots } from './snapshots.ts'
+import { type Bench, SIZE } from './bench.ts'
+import { measureBurst, measureCrowd } from './crowd.ts'
+import { measureFleet } from './fleet/fleet.ts'
+import { measureHeld } from './held.ts'
+import { measureInteractive } from './interactive.ts'
+import { measureProxy } from './network.ts'
+import { plotWakes } from './plot.ts'
+import { Report } from './report.ts'
+import { measureSnapshots, measureUploads } from './snapshots.ts'
+import { measureWakes } from './wakes.ts'
 
-const SIZE = { vcpus: 1, memoryMiB: 512 }
-const WARM_UP_ROUNDS = 5
-/** Before each timed call, so that all start alike: the last one's after-work is done, and a VMM is parked. */
-const REST_MS = 300
-const FROZEN_TARGET = 1.5
-const ROUNDS_PER_TRANSFER = 20
-const ROUNDS_PER_SNAPSHOT = 10
-
-const NAMES = {
-  create: 'create',
-  createAndExec: 'create, then exec',
-  awake: 'awake exec',
-  frozen: 'frozen wake with exec',
-  disk: 'disk wake with exec',
+const PARTS: Record<string, (bench: Bench) => Promise<void>> = {
+  wakes: measureWakes,
+  held: measureHeld,
+  burst: measureBurst,
+  crowd: measureCrowd,
+  snapshots: measureSnapshots,
+  uploads: measureUploads,
+  interactive: measureInteractive,
+  proxy: measureProxy,
+  fleet: measureFleet,
 }
 
-async function runTrue(sandbox: Sandbox): Promise<void> {
-  const { exitCode } = await sandbox.exec(['/bin/true'])
-  if (exitCode !== 0) throw new Error(`/bin/true ended with ${exitCode}`)
+type Options = Omit<Bench, 'heldMiB' | 'scratch' | 'report'> & {
+  held: number
+  only?: string[]
+  plot?: string
+  json?: boolean
 }
 
-async function timeWake(samples: Samples, sandbox: Sandbox, tier: Tier, name: string): Promise<void> {
-  await sandbox.standby({ tier })
-  await sleep(REST_MS)
-  await samples.time(name, () => runTrue(sandbox))
-  const { lastWake } = await sandbox.refresh()
-  if (lastWake?.from !== tier) throw new Error(`the wake was from ${lastWake?.from}, not ${tier}`)
-  samples.add(`  of which hostd's ${tier} wake`, lastWake.ms)
-}
-
-/** The measures take turns, so that a drift in the machine's speed affects them all alike. */
-async function runRound(samples: Samples, catnap: Catnap, warm: Sandbox, sleeper: Sandbox): Promise<void> {
-  await sleep(REST_MS)
-  const created = await samples.time(NAMES.createAndExec, async () => {
-    const sandbox = await samples.time(NAMES.create, () => catnap.sandboxes.create(SIZE))
-    await runTrue(sandbox)
-    return sandbox
-  })
-  await created.delete()
-  await sleep(2 * REST_MS)
-  await samples.time(NAMES.awake, () => runTrue(warm))
-  await timeWake(samples, warm, 'frozen', NAMES.frozen)
-  await timeWake(samples, sleeper, 'disk', NAMES.disk)
-}
-
-const options = new Command('npm run bench --')
-  .option('--rounds <n>', 'samples of each measure', wholeNumber(1, 10_000), 100)
-  .option('--held <MiB>', 'what the larger sandbox holds while uploads are measured', wholeNumber(1, 65_536), 1024)
+const program = new Command('npm run bench --')
+  .addOption(new Option('--only <parts...>', 'the parts to run (default: all)').choices(Object.keys(PARTS)))
+  .option('--rounds <n>', 'samples of each measure; the slow ones take fewer', wholeNumber(1, 10_000), 50)
+  .option('--held <MiB>', 'what a sandbox with much memory holds', wholeNumber(128, 65_536), 1024)
+  .option('--saves <n>', 'how often a much-used sandbox has been saved', wholeNumber(1, 100_000), 200)
+  .option('--sleepers <n>', 'sandboxes asleep on the crowded host', wholeNumber(2, 50_000), 2000)
+  .option('--burst <n>', 'sandboxes that wake at once', wholeNumber(1, 1000), 50)
+  .option('--hosts <n>', 'simulated hosts of the fleet', wholeNumber(1, 10_000), 200)
+  .option('--records <n>', 'sandbox records of the fleet', wholeNumber(1000, 10_000_000), 100_000)
+  .option('--plot <file>', 'write the wakes and the floor as SVG')
   .option('--json', 'print JSON')
   .addOption(acceleratorOption())
-  .parse()
-  .opts<{ rounds: number; held: number; json?: boolean; accelerator: 'auto' | 'kvm' | 'tcg' }>()
+const { held: heldMiB, only = Object.keys(PARTS), plot, json, ...sizes } = program.parse().opts<Options>()
+if (plot && !only.includes('wakes')) program.error('error: --plot needs the part "wakes"')
 
-using scratch = fs.mkdtempDisposableSync(path.join(os.tmpdir(), 'catnap-bench-'))
-using origin = await startOrigin(scratch.path)
+using scratch = fs.mkdtempDisposableSync(path.join(scratchParent(), 'bench-'))
+const report = new Report()
+for (const [name, measure] of Object.entries(PARTS).filter(([part]) => only.includes(part))) {
+  console.error(`Measuring ${name}…`)
+  await measure({ ...sizes, heldMiB, scratch: scratch.path, report })
+}
 
-// On a platform of its own, so that no upload goes on behind the timed calls.
-let cycles: Awaited<ReturnType<typeof measureUploads>> = { uploads: [], text: '' }
-console.error('Measuring uploads…')
-await withThrowawayPlatform({ accelerator: options.accelerator, uploadSeconds: 1 }, async (catnap, home) => {
-  cycles = await measureUploads(catnap, home, options)
-})
-
-await withThrowawayPlatform(
-  { ...HOST_OPTIONS, accelerator: options.accelerator, uploadSeconds: null },
-  async (catnap) => {
-    const [warm, sleeper] = [await catnap.sandboxes.create(SIZE), await catnap.sandboxes.create(SIZE)]
-    const [samples, proxySamples] = [new Samples(), new Samples()]
-    console.error(`Running ${options.rounds} rounds of about 3 s…`)
-    for (let round = -WARM_UP_ROUNDS; round < options.rounds; round++)
-      await runRound(round < 0 ? new Samples() : samples, catnap, warm, sleeper)
-
-    await timeKeystrokes(samples, warm, options.rounds)
-    for (let round = 0; round < options.rounds; round += ROUNDS_PER_TRANSFER) {
-      await timeLargeFile(samples, warm)
-      await timeSmallFiles(samples, warm)
-      await timeProxy(proxySamples, catnap, warm, origin)
-    }
-    // The first of these uploads the image.
-    await timeSnapshots(new Samples(), catnap, sleeper)
-    for (let round = 0; round < options.rounds; round += ROUNDS_PER_SNAPSHOT)
-      await timeSnapshots(samples, catnap, sleeper)
-
-    const measures = samples.summary()
-    const median = (name: string): number => samples.percentile(name, 50)
-    const ratio = median(NAMES.frozen) / median(NAMES.awake)
-    const keyToExecRatio = median(INTERACTIVE.key) / median(NAMES.awake)
-    const singlyToFolderRatio = (SMALL_FILES.count * median(INTERACTIVE.single)) / median(INTERACTIVE.folderIn)
-    const megabytesPerSecond = Object.fromEntries(
-      [INTERACTIVE.upload, INTERACTIVE.download, INTERACTIVE.output].map((name) => [
-        name,
-        LARGE_BYTES / 1000 / median(name),
-      ]),
-    )
-    const proxy = summarizeProxy(proxySamples)
-    const setting = {
-      accelerator: warm.info.accelerator,
-      ...SIZE,
-      rounds: options.rounds,
-      cpu: os.cpus()[0]?.model,
-      cores: os.availableParallelism(),
-    }
-    const text = [
-      `${setting.accelerator}, ${SIZE.vcpus} vCPU, ${SIZE.memoryMiB} MiB, ${setting.rounds} rounds, ${setting.cores} cores of ${setting.cpu}`,
-      table([
-        ['ms; exec is /bin/true', 'p50', 'p99'],
-        ...measures.map(({ name, p50Ms, p99Ms }) => [name, p50Ms.toFixed(1), p99Ms.toFixed(1)]),
-      ]),
-      `frozen wake with exec / awake exec, at p50: ${ratio.toFixed(2)} (target: at most ${FROZEN_TARGET}${ratio > FROZEN_TARGET ? ', MISSED' : ''})`,
-      `keystroke echo / awake exec: ${keyToExecRatio.toFixed(2)}`,
-      `small files one by one / as a folder: ${singlyToFolderRatio.toFixed(1)}`,
-      table([
-        [`${LARGE_BYTES >> 20} MiB`, 'MB/s'],
-        ...Object.entries(megabytesPerSecond).map(([name, speed]) => [name, speed.toFixed(1)]),
-      ]),
-      proxy.text,
-      cycles.text,
-    ]
-    print(
-      options,
-      {
-        ...setting,
-        measures,
-        frozenToAwakeRatio: ratio,
-        keyToExecRatio,
-        singlyToFolderRatio,
-        megabytesPerSecond,
-        proxy: proxy.ways,
-        uploads: cycles.uploads,
-      },
-      text.join('\n\n'),
-    )
-  },
+const machine = { cpu: os.cpus()[0]?.model, cores: os.availableParallelism() }
+const { accelerator = 'no guests' } = report
+const heading = `${accelerator}, ${SIZE.vcpus} vCPU, ${SIZE.memoryMiB} MiB, ${heldMiB} MiB held, ${sizes.rounds} rounds, ${machine.cores} cores of ${machine.cpu}`
+print(
+  { json },
+  { ...sizes, accelerator, heldMiB, ...SIZE, ...machine, ...report.toJson() },
+  `${heading}\n\n${report.toText()}`,
 )
+if (plot) fs.writeFileSync(plot, plotWakes(report.samples, accelerator === 'tcg'))

@@ -11,7 +11,8 @@ import { table } from '../cli/output.ts'
 import { createAuthority, issueLeaf } from '../protocol/certificates.ts'
 import type { HostOptionsInput } from '../protocol/host-options.ts'
 import type { Catnap, NetworkRule, Sandbox } from '../sdk/index.ts'
-import type { Samples } from './samples.ts'
+import { type Bench, onPlatform, ROUNDS_PER_TRANSFER, SIZE } from './bench.ts'
+import { Samples } from './samples.ts'
 
 const HOST = 'origin.test'
 const DOWNLOAD_BYTES = 32 << 20
@@ -43,12 +44,12 @@ function nameOf({ scheme, name }: Way, measure: string): string {
   return `${scheme}, ${name}: ${measure}`
 }
 
-export const HOST_OPTIONS: Partial<HostOptionsInput> = {
+const HOST_OPTIONS: Partial<HostOptionsInput> = {
   allowEgress: ['127.0.0.1'],
   resolve: [{ name: HOST, address: '127.0.0.1' }],
 }
 
-export interface Origin extends Disposable {
+interface Origin extends Disposable {
   ports: Record<Scheme, number>
   authorityFile: string
 }
@@ -60,7 +61,7 @@ async function listen(server: net.Server): Promise<number> {
 }
 
 /** An HTTPS and an HTTP server on loopback. hostd trusts the first if it is started after this. */
-export async function startOrigin(folder: string): Promise<Origin> {
+async function startOrigin(folder: string): Promise<Origin> {
   const authority = await createAuthority('of the benchmark')
   const authorityFile = path.join(folder, 'authority.pem')
   fs.writeFileSync(authorityFile, authority.certificate)
@@ -107,7 +108,7 @@ async function timeWay(samples: Samples, way: Way, port: number, curl: Curl): Pr
   }
 }
 
-export async function timeProxy(
+async function timeProxy(
   samples: Samples,
   catnap: Catnap,
   sandbox: Sandbox,
@@ -127,7 +128,7 @@ export async function timeProxy(
   }
 }
 
-export function summarizeProxy(samples: Samples): { ways: object[]; text: string } {
+function summarizeProxy(samples: Samples): { ways: object[]; text: string } {
   const median = (way: Way, measure: string): number => samples.percentile(nameOf(way, measure), 50)
   const added = (way: Way, measure: string): number => {
     const direct = WAYS.find(({ scheme, rule }) => scheme === way.scheme && !rule) ?? way
@@ -144,4 +145,15 @@ export function summarizeProxy(samples: Samples): { ways: object[]; text: string
   const headings = ['at p50', 'request ms', 'added', 'with a new connection', 'added', 'MB/s']
   const rows = ways.map(({ way, ...figures }) => [way, ...Object.values(figures).map((figure) => figure.toFixed(1))])
   return { ways, text: table([headings, ...rows]) }
+}
+
+export async function measureProxy(bench: Bench): Promise<void> {
+  using origin = await startOrigin(bench.scratch)
+  await onPlatform(bench, HOST_OPTIONS, async ({ catnap }) => {
+    const [sandbox, samples] = [await catnap.sandboxes.create(SIZE), new Samples()]
+    for (let round = 0; round < bench.rounds; round += ROUNDS_PER_TRANSFER)
+      await timeProxy(samples, catnap, sandbox, origin)
+    const { ways, text } = summarizeProxy(samples)
+    bench.report.detail('proxy', ways, text)
+  })
 }

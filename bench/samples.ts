@@ -2,8 +2,12 @@
 export class Samples {
   readonly #byName = new Map<string, number[]>()
 
+  all(name: string): number[] {
+    return this.#byName.get(name) ?? []
+  }
+
   add(name: string, ms: number): void {
-    this.#byName.set(name, [...(this.#byName.get(name) ?? []), ms])
+    this.#byName.set(name, [...this.all(name), ms])
   }
 
   async time<Result>(name: string, work: () => Promise<Result>): Promise<Result> {
@@ -15,7 +19,7 @@ export class Samples {
 
   /** By nearest rank, so it is always a time that was really measured. */
   percentile(name: string, percent: number): number {
-    const sorted = (this.#byName.get(name) ?? []).toSorted((a, b) => a - b)
+    const sorted = this.all(name).toSorted((a, b) => a - b)
     return sorted[Math.ceil((sorted.length * percent) / 100) - 1] ?? Number.NaN
   }
 

@@ -7,8 +7,8 @@ import { parseInput } from '../../protocol/parse.ts'
 import { Catnap, hasCode, type Host } from '../../sdk/index.ts'
 import { inPackage } from '../paths.ts'
 import { type ClientFile, Home } from './home.ts'
+import type { WorkerSettings } from './runtime.ts'
 import { Service } from './service.ts'
-import type { WorkerSettings } from './worker-process.ts'
 
 export interface PlatformOptions {
   home: string

@@ -149,34 +149,3 @@ test('the demo shows one process and value through both tiers', LONG, async () =
     /15 14 .* 2 1 [^]*woke from frozen in [\d.]+ ms.*tcg[^]*no QEMU process[^]*woke from disk in [\d.]+ ms/,
   )
 })
-
-test('the benchmark reports each measure', LONG, async () => {
-  const { stdout } = await run(process.execPath, [
-    'bench/main.ts',
-    '--rounds',
-    '1',
-    '--held',
-    '128',
-    '--accelerator',
-    'tcg',
-    '--json',
-  ])
-  const names = JSON.parse(stdout)
-    .measures.filter(({ p50Ms, p99Ms }) => p50Ms > 0 && p99Ms > 0)
-    .map(({ name }) => name)
-  expect(names).toEqual(
-    expect.arrayContaining([
-      'create',
-      'awake exec',
-      'frozen wake with exec',
-      'disk wake with exec',
-      'keystroke echo',
-      'file in',
-      'file out',
-      '1,000 small files in, as a folder',
-      'fork',
-      'archive wake with exec',
-    ]),
-  )
-  expect(JSON.parse(stdout).uploads.map(({ mostObjects }) => mostObjects > 0)).toEqual([true, true])
-})

@@ -11,7 +11,7 @@ import { type RecordStore, type SandboxRecord, viewOf } from './record.ts'
 /** A page ends early here, since a thousand sandboxes with large policies would not fit a Worker's memory. */
 const MAX_PAGE_LENGTH = 4 << 20
 
-async function publishListing(env: Env, record: SandboxRecord): Promise<void> {
+export async function publishListing(env: Env, record: SandboxRecord): Promise<void> {
   const view = viewOf(record)
   const hardware = record.status?.hardware ? JSON.stringify(record.status.hardware) : null
   const copy = { state: view.state, json: JSON.stringify(view), hardware }
