@@ -16,7 +16,7 @@ export default defineConfig({
         test: {
           name: 'unit',
           include: ['test/**/*.test.ts'],
-          exclude: ['test/{e2e,long}/**'],
+          exclude: ['test/{e2e,long,kvm}/**'],
           setupFiles: ['test/seed.ts'],
           testTimeout: 60_000,
           maxWorkers: 2,
@@ -30,6 +30,16 @@ export default defineConfig({
           setupFiles: ['test/seed.ts'],
           ...withVms,
           testTimeout: 1_200_000,
+        },
+      },
+      {
+        test: {
+          name: 'kvm',
+          include: ['test/kvm/**/*.test.ts'],
+          ...withVms,
+          testTimeout: 1_200_000,
+          hookTimeout: 1_200_000,
+          expect: { poll: { timeout: 900_000, interval: 1000 } },
         },
       },
     ],

@@ -1,4 +1,4 @@
-// `npm test` and `npm run test:long`. Further arguments go to vitest, and then it runs alone.
+// `npm test`, `npm run test:long` and `npm run test:kvm`. Further arguments go to vitest, and then it runs alone.
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import fs from 'node:fs'
@@ -9,7 +9,8 @@ import { findOrInstallGo, goEnvironment, installSystemPackages } from '../setup/
 const root = path.resolve(import.meta.dirname, '..')
 const cache = process.env.CATNAP_CACHE
 const isLong = process.argv.includes('--long')
-const filters = process.argv.slice(2).filter((argument) => argument !== '--long')
+const isKvm = process.argv.includes('--kvm')
+const filters = process.argv.slice(2).filter((argument) => argument !== '--long' && argument !== '--kvm')
 const PATH = [
   path.join(root, 'node_modules/.bin'),
   path.dirname(process.execPath),
@@ -90,7 +91,10 @@ async function testTypeScript(projects, tags) {
 }
 
 installSystemPackages(['iproute2', 'git', ...(isLong && !process.env.CATNAP_CHROMIUM ? ['chromium'] : [])])
-if (filters.length > 0) await testTypeScript(isLong ? ['long'] : ['unit', 'e2e'])
+if (isKvm) {
+  installSystemPackages(['busybox-static'])
+  await testTypeScript(['kvm'])
+} else if (filters.length > 0) await testTypeScript(isLong ? ['long'] : ['unit', 'e2e'])
 else if (!isLong) await Promise.all([checkAside(), testTypeScript(['unit', 'e2e'], '!long')])
 else {
   await testTypeScript(['long'])
