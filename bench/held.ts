@@ -76,9 +76,8 @@ async function timeArchive(
 }
 
 async function untilFolded(stage: Stage, holder: Sandbox): Promise<void> {
-  const before = logged(stage, 'folded memory').length
   await holder.standby({ tier: 'disk' })
-  for (const startedMs = performance.now(); logged(stage, 'folded memory').length === before; await sleep(200))
+  for (const startedMs = performance.now(); logged(stage, 'folded memory').length === 0; await sleep(200))
     if (performance.now() - startedMs > FOLD_WAIT_MS) throw new Error('the memory was not folded')
 }
 

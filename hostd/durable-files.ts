@@ -1,8 +1,9 @@
-import { randomUUID } from 'node:crypto'
+import { type Hash, randomUUID } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
 
 const SCRATCH_PREFIX = 'scratch-'
+const HASH_STEP_BYTES = 1 << 20
 
 /** A name for unfinished work, which `removeScratch` clears away after a crash. */
 export function scratchPath(folder: string): string {
@@ -47,6 +48,17 @@ export function linkIfAbsent(source: string, target: string): void {
     fs.linkSync(source, target)
   } catch (error) {
     if (!hasErrno(error, 'EEXIST')) throw error
+  }
+}
+
+/** Through one buffer, since the allocator would keep the memory of many. */
+export async function addToHash(hash: Hash, file: string): Promise<Hash> {
+  await using handle = await fs.promises.open(file, 'r')
+  const buffer = Buffer.allocUnsafe(HASH_STEP_BYTES)
+  for (;;) {
+    const { bytesRead } = await handle.read(buffer)
+    if (bytesRead === 0) return hash
+    hash.update(buffer.subarray(0, bytesRead))
   }
 }
 

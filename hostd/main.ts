@@ -1,5 +1,6 @@
 // Usage: main.ts run|doctor OPTIONS    OPTIONS is HostOptions as JSON.
 import path from 'node:path'
+import v8 from 'node:v8'
 import { messageOf } from '../protocol/errors.ts'
 import { HostOptions } from '../protocol/host-options.ts'
 import { parseInput } from '../protocol/parse.ts'
@@ -8,6 +9,8 @@ import { checkMachine } from './doctor.ts'
 import { createLog } from './log.ts'
 
 async function run(options: HostOptions): Promise<never> {
+  // A burst of work would otherwise grow the young generation by some 60 MiB, which V8 does not give back.
+  v8.setFlagsFromString('--semi-space-growth-factor=1')
   const log = createLog(options.name)
   const stopRequested = new Promise<void>((resolve) => {
     // `disconnect` is how `catnap up` says stop, and also what happens if it is killed.

@@ -21,6 +21,11 @@ export class FrozenCache {
     this.enforce()
   }
 
+  /** A save makes a VMM larger. */
+  update(machine: Evictable, privateBytes: number): void {
+    if (this.#frozen.has(machine)) this.add(machine, privateBytes)
+  }
+
   remove(machine: Evictable): void {
     this.#frozen.delete(machine)
   }

@@ -353,6 +353,7 @@ export class Machine {
     const saved = await this.#guest.save(this.record)
     if (!saved) return false
     this.#report()
+    this.#host.frozen.update(this, this.#guest.vmm?.privateBytes() ?? 0)
     this.checkpointer.noteSaved()
     return true
   }

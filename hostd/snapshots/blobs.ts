@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
 import type { Blob } from '../../protocol/snapshots.ts'
-import { flush, hasErrno, linkIfAbsent, scratch } from '../durable-files.ts'
+import { addToHash, flush, hasErrno, linkIfAbsent, scratch } from '../durable-files.ts'
 
 const MAX_REMEMBERED = 200_000
 
@@ -25,9 +25,7 @@ function remember(fingerprint: string, hash: Promise<string>): Promise<string> {
 }
 
 async function hashOf(file: string): Promise<string> {
-  const hash = createHash('sha256')
-  for await (const chunk of fs.createReadStream(file, { highWaterMark: 1 << 20 })) hash.update(chunk)
-  return hash.digest('hex')
+  return (await addToHash(createHash('sha256'), file)).digest('hex')
 }
 
 export function blobPath(folder: string, blob: Blob): string {

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
 import { promisify } from 'node:util'
-import { flush, removeScratch, scratch } from '../durable-files.ts'
+import { addToHash, flush, removeScratch, scratch } from '../durable-files.ts'
 
 export const QEMU_PROGRAM = 'qemu-system-x86_64'
 const FIRMWARE = ['bios-microvm.bin', 'qboot.rom', 'pvh.bin', 'linuxboot_dma.bin', 'kvmvapic.bin']
@@ -64,7 +64,7 @@ export class QemuBuilds {
     await removeScratch(this.#folder)
     const files = await listFiles()
     const hash = createHash('sha256')
-    for (const [name, source] of files) hash.update(`${name}\0`).update(await fs.promises.readFile(source))
+    for (const [name, source] of files) await addToHash(hash.update(`${name}\0`), source)
     const build = hash.digest('hex')
     if (this.has(build)) return build
     await using draft = scratch(this.#folder)
