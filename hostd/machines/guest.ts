@@ -113,11 +113,10 @@ export class Guest {
   async load(record: MachineRecord): Promise<void> {
     await this.store.undisturbed(() => this.#heal(record))
     const { restorer, folds } = this.#host
-    if (folds.isWorthAwaiting(record.projectId, this.store.manifest)) {
-      await folds
-        .update(record.projectId, this.store, this.#closing.signal, { isAwaited: true })
-        .catch((error: unknown) => this.#noteUnfolded(error))
-    }
+    await folds
+      .prepare(record.projectId, this.store, this.#closing.signal, { isCopy: record.epoch === 1 && !record.isPrepared })
+      .catch((error: unknown) => this.#noteUnfolded(error))
+    this.#closing.signal.throwIfAborted()
     const failed = Promise.withResolvers<void>()
     await restorer.awaitTurn(Promise.race([this.link.untilAnswer(), failed.promise]))
     try {

@@ -1,4 +1,6 @@
+import { addAbortListener } from 'node:events'
 import fs from 'node:fs'
+import os from 'node:os'
 import path from 'node:path'
 import { randomText } from '../../protocol/ids.ts'
 import { Slots } from '../../protocol/slots.ts'
@@ -10,6 +12,9 @@ import { blobPath, findDamaged, fingerprintOf, linkBlobs } from './blobs.ts'
 import { layersToFold, MAX_UNFOLDED_BYTES } from './fold-plan.ts'
 import { countVisiblePages, pagesIn, unpack } from './memory-layers.ts'
 import type { SnapshotStore } from './store.ts'
+
+/** A copy with more pages than this to write waits for a fold, although it might be up sooner without. */
+const MAX_UNSHARED_BYTES = 64 << 20
 
 export interface Folded {
   file: string
@@ -50,8 +55,11 @@ function keyOf(projectId: string, manifest: Manifest, layerCount: number): strin
 export class Folds {
   readonly #parts: Parts
   readonly #byKey = new Map<string, Fold>()
-  readonly #held = new Map<SnapshotStore, Fold>()
+  readonly #held = new Map<SnapshotStore, Fold[]>()
   readonly #background = new Slots(1)
+  readonly #awaited = new Slots(os.availableParallelism())
+  /** The room that the builds under way may still take. */
+  #promisedBytes = 0
 
   constructor(parts: Parts) {
     this.#parts = parts
@@ -67,6 +75,10 @@ export class Folds {
   }
 
   find(projectId: string, manifest: Manifest): Folded | null {
+    return this.#built(projectId, manifest)
+  }
+
+  #built(projectId: string, manifest: Manifest): Fold | null {
     for (const fold of this.#fitting(projectId, manifest).filter(({ fingerprint }) => fingerprint !== null)) {
       if (fold.fingerprint === fingerprintOf(fold.file)) return fold
       void this.#drop(fold)
@@ -75,21 +87,37 @@ export class Folds {
   }
 
   /**
-   * Whether a restore should wait for a new fold. Pages go into a file about twice as fast as into a VM, but the file
-   * must get those that are mapped already as well.
+   * Before a restore: waits for a new fold if that is the shorter way. Pages go into a file about twice as fast as into a VM,
+   * but the file must get those that are mapped already as well. One that `isCopy` also waits for what its siblings can share.
    */
-  isWorthAwaiting(projectId: string, manifest: Manifest): boolean {
-    const folded = this.find(projectId, manifest)?.layerCount ?? 0
-    return totalBytes(manifest.memory?.layers.slice(folded) ?? []) > totalBytes(packsOf(manifest, folded))
-  }
-
-  /** Resolves once the store has the fold that it should have, if any. One that `isAwaited` does not queue behind others. */
-  async update(
+  async prepare(
     projectId: string,
     store: SnapshotStore,
     signal: AbortSignal,
-    { isAwaited = false } = {},
+    { isCopy }: { isCopy: boolean },
   ): Promise<void> {
+    const { manifest } = store
+    const built = this.#built(projectId, manifest)
+    const unfolded = totalBytes(manifest.memory?.layers.slice(built?.layerCount) ?? [])
+    const mapped = totalBytes(packsOf(manifest, built?.layerCount ?? 0))
+    signal.throwIfAborted()
+    if (built && !this.#held.has(store)) void this.#hold(store, [built])
+    if (unfolded <= (isCopy ? Math.min(mapped, MAX_UNSHARED_BYTES) : mapped)) return
+    const fold = await this.#choose(projectId, store, signal)
+    if (!fold) return
+    const stopped = Promise.withResolvers<void>()
+    using _listener = addAbortListener(signal, () => stopped.resolve())
+    await Promise.race([this.#awaited.use(fold.build), stopped.promise])
+  }
+
+  /** In the background: resolves once the store has the fold that it should have, if any. */
+  async update(projectId: string, store: SnapshotStore, signal: AbortSignal): Promise<void> {
+    const fold = await this.#choose(projectId, store, signal)
+    if (fold) await this.#background.use(fold.build)
+  }
+
+  /** Has the store hold the fold that it should have, and returns that if it is still to be built. */
+  async #choose(projectId: string, store: SnapshotStore, signal: AbortSignal): Promise<Fold | null> {
     let fold: Fold | undefined
     // The plan links the layers, which a save could otherwise replace.
     await store.undisturbed(async () => {
@@ -99,9 +127,11 @@ export class Folds {
       fold = this.#byKey.get(keyOf(projectId, manifest, layerCount))
       if (layerCount > 0 && !fold && this.#parts.hasRoomFor(bytes))
         fold = this.#add(projectId, store, layerCount, bytes)
-      void this.#hold(store, fold ?? this.#fitting(projectId, manifest)[0])
+      // The last one serves until the next is built.
+      const wanted = [fold, this.#built(projectId, manifest)].flatMap((each) => each ?? [])
+      void this.#hold(store, wanted)
     })
-    if (fold?.fingerprint === null) await (isAwaited ? fold.build() : this.#background.use(fold.build))
+    return fold?.fingerprint === null ? fold : null
   }
 
   /** How many layers to fold, and the size of the file. */
@@ -125,11 +155,15 @@ export class Folds {
       await using _sources = sources
       fold.dropped.signal.throwIfAborted()
       // Those before it in the queue may have taken the room.
-      if (!hasRoomFor(bytes)) throw new Error('the disk is short of room')
+      if (!hasRoomFor(this.#promisedBytes + bytes)) throw new Error('the disk is short of room')
+      this.#promisedBytes += bytes
+      using _promise = { [Symbol.dispose]: (): void => void (this.#promisedBytes -= bytes) }
       if ((await findDamaged(sources.path, packs)).length > 0) throw new Error('a layer is damaged')
       const files = packs.map((blob) => blobPath(sources.path, blob))
       await unpack(files, fold.file, manifest.size.memoryMiB, fold.dropped.signal)
+      fold.dropped.signal.throwIfAborted()
       fold.fingerprint = fingerprintOf(fold.file)
+      for (const holder of fold.holders) void this.#hold(holder, [fold])
       log.info({ bytes: totalBytes(packs), ms: Math.round(performance.now() - startedMs) }, 'folded memory')
     }
     const giveUp = (error: unknown): void => {
@@ -151,18 +185,17 @@ export class Folds {
     return fold
   }
 
-  async #hold(store: SnapshotStore, fold: Fold | undefined): Promise<void> {
-    const last = this.#held.get(store)
-    if (last === fold) return
-    this.#held.delete(store)
-    if (fold) this.#held.set(store, fold)
-    fold?.holders.add(store)
-    last?.holders.delete(store)
-    if (last?.holders.size === 0) await this.#drop(last)
+  async #hold(store: SnapshotStore, folds: Fold[]): Promise<void> {
+    const released = (this.#held.get(store) ?? []).filter((fold) => !folds.includes(fold))
+    if (folds.length > 0) this.#held.set(store, folds)
+    else this.#held.delete(store)
+    for (const fold of folds) fold.holders.add(store)
+    for (const fold of released) fold.holders.delete(store)
+    await Promise.all(released.filter(({ holders }) => holders.size === 0).map((fold) => this.#drop(fold)))
   }
 
   release(store: SnapshotStore): Promise<void> {
-    return this.#hold(store, undefined)
+    return this.#hold(store, [])
   }
 
   /** Makes room on the disk. Wakes are slower for it, and nothing is lost. */
@@ -174,7 +207,10 @@ export class Folds {
     if (fold.dropped.signal.aborted) return
     fold.dropped.abort()
     this.#byKey.delete(fold.key)
-    for (const store of fold.holders) this.#held.delete(store)
+    for (const store of fold.holders) {
+      const others = (this.#held.get(store) ?? []).filter((held) => held !== fold)
+      void this.#hold(store, others)
+    }
     // A build that has not begun only removes its sources.
     await fold.build()
     await Promise.all([remove(fold.file), this.#parts.onDrop(fold.file)]).catch((error: unknown) =>

@@ -71,6 +71,7 @@ test('forks share one fold, and outlive the parent that it was made for', LONG, 
   const copies = platform.owning(await sandbox.fork({ count: 3 }))
   expect(copies.map(mappedFold)).toEqual([folds()[0], folds()[0], folds()[0]])
   await sandbox.delete()
+  expect(folds()).toEqual([mappedFold(copies[0])])
   for (const copy of copies) {
     await copy.standby({ tier: 'disk' })
     await keeper.in(copy)()
