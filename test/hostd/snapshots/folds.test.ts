@@ -61,11 +61,11 @@ test('builds that are under way together do not count on the same room', async (
 })
 
 test('a restore that is given up does not wait for its fold', async () => {
-  const { folds, layer, storeOf, files } = setUp()
-  const [store, abort] = [storeOf(await layer(0, 30)), new AbortController()]
-  const preparing = folds.prepare('project', store, abort.signal, { isCopy: false })
-  abort.abort()
-  await preparing
+  const abort = new AbortController()
+  // Room is asked for just before a build.
+  const { folds, layer, storeOf, files } = setUp(() => setImmediate(() => abort.abort()))
+  const store = storeOf(await layer(0, 30))
+  await folds.prepare('project', store, abort.signal, { isCopy: false })
   expect(folds.find('project', store.manifest)).toBeNull()
   await folds.release(store)
   expect(files()).toEqual([])
