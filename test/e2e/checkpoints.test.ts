@@ -214,6 +214,8 @@ test('a diff has the files that changed, their patches, and the processes with t
     sandbox,
     `mkdir -p old/deep; printf 'one\\ntwo\\n' >edited; touch old/deep/file same mode; sleep 998 & sleep 999 &`,
   )
+  // One that is still starting has less memory than it will have later.
+  await sh(sandbox, `until [ "$(pgrep --count --runstates S -xf 'sleep 99[89]')" = 2 ]; do sleep 0.1; done`)
   const from = (await sandbox.checkpoint()).id
   const edits = `sed -i s/two/2/ edited; rm -r old; touch same; chmod 700 mode; printf '\\0' >'a binary'; pkill -xf 'sleep 998'`
   await sh(sandbox, `${edits}; sudo rm /usr/bin/less; sudo mv /usr/share/base-files /usr/share/moved`)
