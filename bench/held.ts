@@ -2,6 +2,7 @@
 import fs from 'node:fs'
 import path from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { CHUNKS_AT_ONCE } from '../hostd/archive/transfers.ts'
 import { loadOrJoin } from '../hostd/control/join.ts'
 import { WorkerClient } from '../hostd/control/worker-client.ts'
 import { chunkPath } from '../protocol/host-archive.ts'
@@ -28,8 +29,6 @@ import { PRIVATE_TARGET_MIB } from './wakes.ts'
 
 const MOST = { wakes: 30, stalls: 20, archives: 3 }
 const FORKS = 10
-/** As many as hostd has under way. */
-const DOWNLOADS_AT_ONCE = 4
 const FOLD_WAIT_MS = 120_000
 
 const NAMES = {
@@ -46,7 +45,7 @@ const NAMES = {
 async function download({ catnap, hostFolder }: Stage, keys: string[], folder: string): Promise<void> {
   const worker = new WorkerClient(catnap.url)
   worker.identify(await loadOrJoin(hostFolder, worker, undefined))
-  const slots = new Slots(DOWNLOADS_AT_ONCE)
+  const slots = new Slots(CHUNKS_AT_ONCE)
   const fetchChunk = async (key: string, position: number): Promise<void> => {
     const [projectId = '', object = '', index] = key.split('/').slice(-3)
     const bytes = await worker.transfer('GET', chunkPath(projectId, object, Number(index)), null)

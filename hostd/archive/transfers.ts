@@ -3,7 +3,7 @@ import { hasCode } from '../../protocol/errors.ts'
 import { Slots } from '../../protocol/slots.ts'
 
 /** For the whole host, each way. A chunk under way takes some 30 MiB of memory. */
-const CHUNKS_AT_ONCE = 4
+export const CHUNKS_AT_ONCE = 4
 const TRIES = 4
 const FIRST_PAUSE_MS = 250
 

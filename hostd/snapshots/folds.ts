@@ -16,13 +16,10 @@ import type { SnapshotStore } from './store.ts'
 /** A copy with more pages than this to write waits for a fold, although it might be up sooner without. */
 const MAX_UNSHARED_BYTES = 64 << 20
 
-export interface Folded {
+interface Fold {
   file: string
   /** How many of the snapshot's lowest layers the file has. */
   layerCount: number
-}
-
-interface Fold extends Folded {
   key: string
   holders: Set<SnapshotStore>
   /** Null until it is built. A VMM can write to the file, so it is used only while this stays true of it. */
@@ -74,11 +71,7 @@ export class Folds {
     return layers.flatMap((_, index) => this.#byKey.get(keyOf(projectId, manifest, layers.length - index)) ?? [])
   }
 
-  find(projectId: string, manifest: Manifest): Folded | null {
-    return this.#built(projectId, manifest)
-  }
-
-  #built(projectId: string, manifest: Manifest): Fold | null {
+  find(projectId: string, manifest: Manifest): Fold | null {
     for (const fold of this.#fitting(projectId, manifest).filter(({ fingerprint }) => fingerprint !== null)) {
       if (fold.fingerprint === fingerprintOf(fold.file)) return fold
       void this.#drop(fold)
@@ -97,7 +90,7 @@ export class Folds {
     { isCopy }: { isCopy: boolean },
   ): Promise<void> {
     const { manifest } = store
-    const built = this.#built(projectId, manifest)
+    const built = this.find(projectId, manifest)
     const unfolded = totalBytes(manifest.memory?.layers.slice(built?.layerCount) ?? [])
     const mapped = totalBytes(packsOf(manifest, built?.layerCount ?? 0))
     signal.throwIfAborted()
@@ -128,7 +121,7 @@ export class Folds {
       if (layerCount > 0 && !fold && this.#parts.hasRoomFor(bytes))
         fold = this.#add(projectId, store, layerCount, bytes)
       // The last one serves until the next is built.
-      const wanted = [fold, this.#built(projectId, manifest)].flatMap((each) => each ?? [])
+      const wanted = [fold, this.find(projectId, manifest)].flatMap((each) => each ?? [])
       void this.#hold(store, wanted)
     })
     return fold?.fingerprint === null ? fold : null
@@ -137,11 +130,11 @@ export class Folds {
   /** How many layers to fold, and the size of the file. */
   #plan(projectId: string, store: SnapshotStore): [number, number] {
     const { memory, size } = store.manifest
-    const folded = (): number => this.#fitting(projectId, store.manifest)[0]?.layerCount ?? 0
-    if (!memory || totalBytes(memory.layers.slice(folded())) <= MAX_UNFOLDED_BYTES) return [folded(), 0]
+    const folded = this.#fitting(projectId, store.manifest)[0]?.layerCount ?? 0
+    if (!memory || totalBytes(memory.layers.slice(folded)) <= MAX_UNFOLDED_BYTES) return [folded, 0]
     const files = memory.layers.map((blob) => store.pathOf(blob))
     const visible = countVisiblePages(files, pagesIn(size.memoryMiB)).map((count) => count * PAGE_BYTES)
-    return [layersToFold(visible, folded()), visible.reduce((sum, bytes) => sum + bytes, memory.base?.bytes ?? 0)]
+    return [layersToFold(visible, folded), visible.reduce((sum, bytes) => sum + bytes, memory.base?.bytes ?? 0)]
   }
 
   #add(projectId: string, store: SnapshotStore, layerCount: number, bytes: number): Fold {
