@@ -27,6 +27,8 @@ export interface Spare {
   folder: string
   /** Paused, with its user code stopped. */
   vmm: Vmm
+  /** False once the memory file that it maps has been changed under it. */
+  isIntact: () => Promise<boolean>
 }
 
 interface Parts {
@@ -79,11 +81,16 @@ export class Spares {
     const folder = scratchPath(this.#parts.folder)
     await using undo = new AsyncDisposableStack()
     undo.defer(() => remove(folder))
-    const vmm = undo.adopt(await restorer.restore(projectId, await bases.clone(size, folder)), (made) => made.kill())
+    const store = await bases.clone(size, folder)
+    const { memory } = store.manifest
+    const memoryFile = async (): Promise<string | null> =>
+      memory?.base ? bases.memoryFile(projectId, store, memory.base) : null
+    const mapped = await memoryFile()
+    const vmm = undo.adopt(await restorer.restore(projectId, store), (made) => made.kill())
     await rehearse(vmm, authority)
     undo.move()
     log.info({ vmm: vmm.handle.pid, ...size }, 'made a spare VM')
-    return { folder, vmm }
+    return { folder, vmm, isIntact: async () => (await memoryFile()) === mapped }
   }
 
   /** Moves a spare's files to a new folder. Null if there is none that fits. */
@@ -93,7 +100,7 @@ export class Spares {
     if (!spare) return null
     await using undo = new AsyncDisposableStack()
     undo.defer(() => discard(spare))
-    if (!spare.vmm.isAlive) return null
+    if (!(await spare.isIntact()) || !spare.vmm.isAlive) return null
     fs.renameSync(spare.folder, folder)
     undo.move()
     return spare.vmm

@@ -133,11 +133,15 @@ test("invariant 3: a base's unpacked memory that has been changed is not run", a
   const sandbox = await platform.sandbox()
   const expectSameKeeper = await startKeeper(sandbox)
   await sandbox.standby({ tier: 'disk' })
+  await expect.poll(() => fs.globSync('*/top-*', { cwd: platform.hostPath('spares') })).not.toEqual([])
   const files = fs.globSync('memory-*', { cwd: platform.hostPath('bases') })
   for (const name of files)
     fs.writeFileSync(platform.hostPath('bases', name), Buffer.alloc(SMALL.memoryMiB << 20), { flag: 'r+' })
   await expectSameKeeper()
   expect([files.length > 0, (await sandbox.refresh()).recovery]).toEqual([true, null])
+
+  const inPlaceOfSpare = await platform.sandbox()
+  expect([await sh(inPlaceOfSpare, 'echo whole'), (await inPlaceOfSpare.refresh()).recovery]).toEqual(['whole', null])
 })
 
 function flip(file, seed) {
