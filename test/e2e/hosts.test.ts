@@ -9,7 +9,8 @@ describe('a host with 512 MiB, overcommitted by half, and room for one frozen VM
     '--memory-overcommit',
     '1.5',
     '--frozen-budget',
-    '290mb',
+    // A spare VM and two parked VMMs take 109 MiB of it.
+    '360mb',
     '--queue-seconds',
     '0',
   ])
