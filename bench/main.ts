@@ -16,6 +16,7 @@ import { measureProxy } from './network.ts'
 import { plotWakes } from './plot.ts'
 import { Report } from './report.ts'
 import { measureSnapshots, measureUploads } from './snapshots.ts'
+import { measureTemplates } from './templates.ts'
 import { measureWakes } from './wakes.ts'
 
 const PARTS: Record<string, (bench: Bench) => Promise<void>> = {
@@ -27,6 +28,7 @@ const PARTS: Record<string, (bench: Bench) => Promise<void>> = {
   uploads: measureUploads,
   interactive: measureInteractive,
   proxy: measureProxy,
+  templates: measureTemplates,
   fleet: measureFleet,
 }
 

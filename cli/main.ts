@@ -3,6 +3,7 @@ import packageJson from '../package.json' with { type: 'json' }
 import { messageOf } from '../protocol/errors.ts'
 import { CatnapError } from '../sdk/index.ts'
 import { addCheckpointCommands, addHistoryCommands } from './commands/checkpoints.ts'
+import { addCodeCommands } from './commands/code.ts'
 import { addDoctorCommand } from './commands/doctor.ts'
 import { addExecCommands } from './commands/exec.ts'
 import { addFileCommands } from './commands/files.ts'
@@ -22,6 +23,7 @@ import { addDemoCommand } from './demo/command.ts'
 import { FAILED_STATUS } from './foreground.ts'
 import { isLeaving, leave } from './leaving.ts'
 import { printable } from './output.ts'
+import { addTemplateCommands } from './templates/commands.ts'
 
 const ownArguments = process.argv.slice(2, process.argv.includes('--') ? process.argv.indexOf('--') : undefined)
 const passesStatusOn = /^sandbox (exec|run|connect|process wait|create .*--connect)( |$)/.test(ownArguments.join(' '))
@@ -41,6 +43,7 @@ const sandbox = program.command('sandbox').description('create, use and delete s
 addSandboxCommands(sandbox)
 addHistoryCommands(sandbox)
 addExecCommands(sandbox)
+addCodeCommands(sandbox)
 addProcessCommands(sandbox)
 addServiceCommands(sandbox)
 addFileCommands(sandbox)
@@ -49,6 +52,7 @@ addGrantCommands(sandbox)
 addNetworkCommands(sandbox)
 addPreviewCommands(sandbox)
 addCheckpointCommands(program)
+addTemplateCommands(program)
 addStorageCommands(program)
 addSecretCommands(program)
 addManagementCommands(program)

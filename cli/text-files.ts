@@ -1,17 +1,8 @@
 // Text that people wrote, in whatever editor.
 import fs from 'node:fs'
+import { decodeText } from '../protocol/bytes.ts'
 import { messageOf } from '../protocol/errors.ts'
 import { parseJson } from '../protocol/parse.ts'
-
-export function decodeText(bytes: Uint8Array): string {
-  // PowerShell's redirection writes UTF-16.
-  const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[Buffer.from(bytes.subarray(0, 2)).toString('hex')] ?? 'utf-8'
-  try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes)
-  } catch (cause) {
-    throw new Error('it is not UTF-8 text; save it as that', { cause })
-  }
-}
 
 export function readText(file: string, maxBytes: number): string {
   const status = fs.statSync(file)

@@ -4,7 +4,7 @@ import path from 'node:path'
 import { messageOf } from '../protocol/errors.ts'
 import { readIfPresent, scratch } from './durable-files.ts'
 import type { Hypervisor, Vmm } from './vmm/vmm.ts'
-import { createBlankStore } from './snapshots/bases.ts'
+import { createBlankStore } from './snapshots/base-builder.ts'
 import { bootGuest } from './snapshots/boot.ts'
 import type { BootFiles } from './snapshots/guest-files.ts'
 

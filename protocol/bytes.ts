@@ -35,3 +35,13 @@ export function joinBytes(chunks: Uint8Array[]): Uint8Array<ArrayBuffer> {
   chunks.reduce((offset, chunk) => (whole.set(chunk, offset), offset + chunk.length), 0)
   return whole
 }
+
+/** For a file that a person has saved. PowerShell's redirection writes UTF-16. */
+export function decodeText(bytes: Uint8Array): string {
+  const encoding = { '255,254': 'utf-16le', '254,255': 'utf-16be' }[bytes.subarray(0, 2).join()] ?? 'utf-8'
+  try {
+    return new TextDecoder(encoding, { fatal: true, ignoreBOM: false }).decode(bytes)
+  } catch (cause) {
+    throw new Error('it is not UTF-8 text; save it as that', { cause })
+  }
+}

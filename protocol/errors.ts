@@ -8,6 +8,7 @@ interface ErrorKind {
 export const ERRORS = {
   invalid_request: { status: 400 },
   not_supported: { status: 400 },
+  source_failed: { status: 400 },
   unauthenticated: { status: 401 },
   forbidden: { status: 403 },
   permission_denied: { status: 403 },
@@ -24,6 +25,9 @@ export const ERRORS = {
   checkpoint_not_found: { status: 404 },
   volume_not_found: { status: 404 },
   drive_not_found: { status: 404 },
+  template_not_found: { status: 404 },
+  context_not_found: { status: 404 },
+  execution_not_found: { status: 404 },
   name_taken: { status: 409 },
   wrong_state: { status: 409 },
   idempotency_conflict: { status: 409 },

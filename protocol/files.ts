@@ -2,7 +2,7 @@ import { z } from 'zod'
 import { ANY_COUNT, Flag, integer, listOf, Path, queryInteger, systemText, Time, UserName } from './fields.ts'
 import { LIMITS } from './limits.ts'
 
-export const FileQuery = z.strictObject({ path: Path, user: UserName.default('user') })
+export const FileQuery = z.strictObject({ path: Path, user: UserName.optional() })
 export type FileQuery = z.infer<typeof FileQuery>
 
 const OctalMode = z

@@ -9,7 +9,8 @@ export interface GuestCommand {
   argv?: string[]
   cwd?: string
   env?: Record<string, string>
-  user: string
+  /** By default the template's. */
+  user?: string
   sudo?: boolean
   timeoutMs?: number
   pty?: Window
@@ -20,7 +21,7 @@ export interface GuestCommand {
 
 export interface GuestTarget {
   path: string
-  user: string
+  user?: string
   sudo?: boolean
 }
 
@@ -32,10 +33,19 @@ export interface GuestPlan {
   services: { name: string; command: GuestCommand; port: number; restart: string }[]
 }
 
+/** Code to run in a context; or, without code, a context to start. */
+export interface GuestCell extends Pick<GuestCommand, 'cwd' | 'env' | 'user' | 'sudo' | 'timeoutMs'> {
+  language?: string
+  context?: string
+  code?: string
+}
+
 /** A call with one answer. Repeats with the same `once` join the first. */
 export type GuestCall = { once?: string } & (
   | { op: 'exec' | 'start'; command: GuestCommand & { id: string } }
-  | { op: 'listProcesses' | 'releaseInherited' }
+  | { op: 'listProcesses' | 'releaseInherited' | 'listContexts' }
+  | { op: 'runCode' | 'startCode' | 'resetContext'; id: string; cell: GuestCell }
+  | { op: 'interruptContext' | 'deleteContext'; id: string }
   | { op: 'getProcess' | 'removeProcess' | 'getUpload' | 'abortUpload'; id: string }
   | { op: 'wait'; id: string; timeoutMs?: number }
   | { op: 'input'; id: string; input: { writer: string; offset: number; eof: boolean } }
@@ -78,7 +88,8 @@ export type GuestRequest =
   | GuestDownload
   | GuestUpload
   | { op: 'ping' | 'sync' | 'work' | 'census' }
-  | { op: 'prepare'; preparation: GuestPreparation }
+  | { op: 'followCode'; id: string }
+  | { op: 'prepare' | 'warm'; preparation: GuestPreparation }
   | { op: 'compare'; comparison: GuestComparison }
   | { op: 'dial'; port: number }
   | { op: 'output'; id: string; offset: number; tailBytes?: number; follow: boolean }
@@ -100,6 +111,12 @@ export interface GuestPreparation {
   life: string
   killsExecs: boolean
   holdsInherited: boolean
+  /** For the template's services, after a boot. */
+  sudo: boolean
+  /** The names of the sandbox's own, which take the place of the template's. */
+  services?: string[]
+  /** Where commands start, in place of the template's folder. */
+  workspace?: string
   /** `source` is a volume's slot or a drive's id. */
   mounts: { isDrive: boolean; source: string; path: string; readOnly: boolean }[]
 }

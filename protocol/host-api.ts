@@ -1,11 +1,12 @@
 // The calls between the Worker and hostd. Objects are not strict, so either side can be upgraded first.
 import { z } from 'zod'
+import { BUILT_INS } from './built-ins.ts'
 import type { GuestCall, GuestDownload, GuestUpload } from './guest.ts'
 import { Capacity } from './hosts.ts'
 import { idPattern } from './ids.ts'
 import { Network, OPEN_NETWORK } from './network.ts'
 import { Condition, Size } from './sandboxes.ts'
-import { Hardware, Manifest, Repertoire, VolumeDisk } from './snapshots.ts'
+import { Blob, Hardware, Manifest, Repertoire, VolumeDisk } from './snapshots.ts'
 import { Usage } from './usage.ts'
 
 export const SandboxId = z.string().regex(idPattern('sandbox'))
@@ -37,6 +38,13 @@ export const MachineSettings = z.object({
   /** The secrets whose placeholders the guest was given. */
   secrets: z.array(z.string()).default([]),
   previewIds: z.array(z.string()).default([]),
+  sudo: z.boolean().default(true),
+  serviceNames: z.array(z.string()).default([]),
+  /** With a `sideRef`, it is committed there before the sandbox sleeps. */
+  workspace: z
+    .object({ path: z.string(), sideRef: z.string().nullable(), pushes: z.boolean() })
+    .nullable()
+    .default(null),
 })
 export type MachineSettings = z.infer<typeof MachineSettings>
 
@@ -57,12 +65,30 @@ export const MachineStatus = z.object({
 })
 export type MachineStatus = z.infer<typeof MachineStatus>
 
+/** What a host makes a template's base from. The image itself says what it starts. */
+export const Recipe = z.discriminatedUnion('kind', [
+  z.object({ kind: z.literal('builtIn'), name: z.enum(BUILT_INS) }),
+  z.object({
+    kind: z.literal('built'),
+    /** The version's. */
+    id: z.string(),
+    image: Blob,
+    /** Layers that each of its sandboxes' disks starts with. */
+    disk: z.array(Blob),
+    /** For what it starts, until the base is saved. */
+    network: Network,
+  }),
+])
+export type Recipe = z.infer<typeof Recipe>
+export const BASE_RECIPE: Recipe = { kind: 'builtIn', name: 'base' }
+
 export const CreateMachine = z.object({
   projectId: z.string().regex(idPattern('project')),
   settings: MachineSettings,
   /** The certificate of the project's authority, which the guest is to trust. */
   authority: z.string().default(''),
-  /** Null for a new sandbox of its template. */
+  recipe: Recipe.default(BASE_RECIPE),
+  /** Null for a new sandbox, which starts from its recipe. */
   manifest: Manifest.nullable(),
   /** What a sandbox that has been elsewhere goes on from. It is left asleep, whereas a new one is started. */
   status: MachineStatus.nullable(),
@@ -122,12 +148,15 @@ export const MachineOutput = Following.extend({
 export type MachineOutput = z.infer<typeof MachineOutput>
 
 export const MachineWatch = Following.extend({
-  target: z.object({ path: z.string(), user: z.string(), sudo: z.boolean() }),
+  target: z.object({ path: z.string(), user: z.string().optional(), sudo: z.boolean() }),
   recursive: z.boolean(),
   exclude: z.array(z.string()),
   cursor: z.string().optional(),
 })
 export type MachineWatch = z.infer<typeof MachineWatch>
+
+export const MachineExecution = z.object({ id: z.string(), skip: z.int() })
+export type MachineExecution = z.infer<typeof MachineExecution>
 
 export interface AsleepLine {
   type: 'asleep'

@@ -17,7 +17,7 @@ export const Tenancy = z.object({ sandboxId: SandboxId, epoch: z.int() })
 export type Tenancy = z.infer<typeof Tenancy>
 
 /** Only a whole snapshot becomes the sandbox's durable one. */
-export const Part = z.enum(['whole', 'disks', 'volumes'])
+export const Part = z.enum(['whole', 'disks', 'volumes', 'image'])
 export type Part = z.infer<typeof Part>
 
 /** Answered with a grant for each blob that is still missing. With none, the snapshot is durable. */
@@ -51,6 +51,8 @@ export const MachineHold = z.object({
 })
 export type MachineHold = z.infer<typeof MachineHold>
 export const MachineCapture = z.object({ part: Part })
+/** Names a file of a builder, which is to be a template's image. */
+export const MachineExport = z.object({ path: Path })
 /** Without `keep`, what the sandbox holds is about to be replaced, and is not uploaded. */
 export const MachineLeave = z.object({ keep: z.boolean(), reason: z.string() })
 export type MachineLeave = z.infer<typeof MachineLeave>

@@ -17,6 +17,7 @@ import { Mount, Mounts, Reference } from './mounts.ts'
 import { Network, OPEN_NETWORK } from './network.ts'
 import { SecretVariables } from './secrets.ts'
 import { NamedService, Services } from './services.ts'
+import { Source } from './source.ts'
 
 const DAY_SECONDS = 86_400
 
@@ -48,9 +49,17 @@ export const DEFAULT_SIZE: Size = { vcpus: 1, memoryMiB: 1024, diskMiB: 10_240 }
 
 const DeleteAt = FutureTime.overwrite((time) => new Date(time).toISOString())
 
-/** What is optional here comes from the checkpoint, if one is named, and has its default otherwise. */
+const TemplateReference = z
+  .string()
+  .regex(
+    /^[a-z0-9][a-z0-9-]{0,62}(:\w[\w.-]{0,127})?$/,
+    "must be a template's name, NAME:TAG, NAME:VERSION or a version's id",
+  )
+
+/** What is optional here comes from the checkpoint or the template, and has its default otherwise. */
 export const CreateSandbox = Adjustable.extend({
-  template: Name.default('base'),
+  template: TemplateReference.optional().meta({ default: 'base' }),
+  source: Source.nullish(),
   checkpoint: Reference.optional(),
   region: Name.optional().meta({ default: 'default' }),
   vcpus: Size.shape.vcpus.optional().meta({ default: DEFAULT_SIZE.vcpus }),
@@ -66,7 +75,7 @@ export type CreateSandbox = z.infer<typeof CreateSandbox>
 export type CreateSandboxInput = z.input<typeof CreateSandbox>
 
 /** A sandbox's settings with nothing left open. Its mounts are kept apart, with what they resolved to. */
-export type Settled = Omit<Required<CreateSandbox>, 'checkpoint' | 'mounts'>
+export type Settled = Omit<Required<CreateSandbox>, 'checkpoint' | 'mounts'> & { templateVersion: number | null }
 
 export const CreateQuery = z.strictObject({ existing: z.literal('reuse').optional() })
 
@@ -93,6 +102,7 @@ export const PatchSandbox = z
     onHostLoss: Adjustable.shape.onHostLoss.unwrap().nullish(),
     onIncompatible: Adjustable.shape.onIncompatible.unwrap().nullish(),
     template: fixed,
+    source: fixed,
     region: fixed,
     checkpoint: fixed,
     vcpus: Size.shape.vcpus.nullish().meta(WHILE_STOPPED),
@@ -130,6 +140,8 @@ export const Sandbox = z
     id: z.string(),
     name: z.string().nullable(),
     template: z.string(),
+    templateVersion: z.int().nullable().meta({ description: 'Null for a built-in template.' }),
+    source: Source.nullable(),
     region: z.string(),
     ...Size.shape,
     env: z.array(z.string()).meta({ description: 'The names alone.' }),

@@ -6,6 +6,7 @@ import { Hosts, Keys, Projects } from './management.ts'
 import { Recordings, Secrets } from './named.ts'
 import { Sandboxes } from './sandboxes.ts'
 import type { SocketClass } from './session/socket.ts'
+import { Templates } from './templates.ts'
 import { type CallOptions, Transport } from './transport.ts'
 import { Volumes } from './volumes.ts'
 
@@ -26,6 +27,7 @@ export class Catnap {
   readonly url: string
   readonly sandboxes: Sandboxes
   readonly checkpoints: Checkpoints
+  readonly templates: Templates
   readonly volumes: Volumes
   readonly drives: Drives
   readonly secrets: Secrets
@@ -44,6 +46,7 @@ export class Catnap {
     this.#transport = new Transport({ ...shared, key: apiKey, keyVariable: 'CATNAP_API_KEY' })
     this.sandboxes = new Sandboxes(this.#transport)
     this.checkpoints = new Checkpoints(this.#transport)
+    this.templates = new Templates(this.#transport)
     this.volumes = new Volumes(this.#transport)
     this.drives = new Drives(this.#transport)
     this.secrets = new Secrets(this.#transport)

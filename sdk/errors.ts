@@ -1,7 +1,14 @@
 import { type ErrorCode, parseErrorBody } from '../protocol/errors.ts'
 
 /** The API's codes, the SDK's own, and any that a newer server adds. */
-type Code = ErrorCode | 'not_configured' | 'connection_failed' | 'unexpected_reply' | 'session_closed' | (string & {})
+type Code =
+  | ErrorCode
+  | 'not_configured'
+  | 'connection_failed'
+  | 'unexpected_reply'
+  | 'session_closed'
+  | 'build_failed'
+  | (string & {})
 
 interface Details {
   status?: number

@@ -1,5 +1,6 @@
 export { Catnap, type CatnapOptions } from './catnap.ts'
 export type { Checkpoints } from './checkpoints.ts'
+export type { Code, CodeOptions } from './code.ts'
 export type { DriveFiles, Drives } from './drives.ts'
 export { CatnapError, hasCode } from './errors.ts'
 export type { FileEvent, FileOptions, Files, GlobOptions, Mode, SearchOptions, Watch } from './files.ts'
@@ -16,12 +17,22 @@ export type { SessionTicket } from './session/connection.ts'
 export { attachTerminal, type TerminalScreen, type ScreenOptions } from './session/screen.ts'
 export { Session, type SessionOptions, type SessionWatch } from './session/session.ts'
 export type { AttachOptions, RemoteTerminal } from './session/terminal.ts'
+export { BuildFailed, type BuildOptions, type Templates, type TemplateSettings } from './templates.ts'
 export type { CallOptions } from './transport.ts'
 export type { FileContent } from './upload.ts'
 export type { Volumes } from './volumes.ts'
 
 export type { Key, NewKey, NewProject, Project, Role } from '../protocol/accounts.ts'
 export type { Checkpoint, Diff, FileChange, ForkInput as ForkSettings, ProcessChange } from '../protocol/checkpoints.ts'
+export type {
+  CodeContext,
+  CodeError,
+  CodeLine,
+  CodeResult,
+  ContextSettings,
+  Language,
+  RichResult,
+} from '../protocol/code.ts'
 export type { Drive, DriveStatus } from '../protocol/drives.ts'
 export type { ErrorCode } from '../protocol/errors.ts'
 export type { ExecResult, Exit } from '../protocol/exec.ts'
@@ -48,5 +59,7 @@ export type {
 export type { PutSecretInput as SecretSettings, Secret } from '../protocol/secrets.ts'
 export type { Service, ServiceSettings } from '../protocol/services.ts'
 export type { Participant, SessionState, Token } from '../protocol/session.ts'
+export type { Source } from '../protocol/source.ts'
+export type { BuildError, Template } from '../protocol/templates.ts'
 export type { TraceEvent } from '../protocol/trace.ts'
 export type { SandboxUsage, Usage, UsageReport } from '../protocol/usage.ts'

@@ -4,6 +4,7 @@ import type { PatchSandbox, Sandbox as SandboxInfo, Tier } from '../protocol/san
 import type { CreateToken, Token } from '../protocol/session.ts'
 import type { TraceEvent } from '../protocol/trace.ts'
 import type { Usage } from '../protocol/usage.ts'
+import { Code } from './code.ts'
 import { hasCode } from './errors.ts'
 import { Files } from './files.ts'
 import { Leases } from './leases.ts'
@@ -26,6 +27,7 @@ export class Sandbox implements AsyncDisposable {
   readonly id: string
   readonly files: Files
   readonly processes: Processes
+  readonly code: Code
   readonly services: Services
   readonly leases: Leases
   readonly network: SandboxNetwork
@@ -42,6 +44,7 @@ export class Sandbox implements AsyncDisposable {
     this.#path = `/v1/sandboxes/${info.id}`
     this.files = new Files(transport, this.#path)
     this.processes = new Processes(transport, this.#path)
+    this.code = new Code(transport, this.#path)
     this.services = new Services(transport, this.#path)
     this.leases = new Leases(transport, this.#path)
     this.network = new SandboxNetwork(transport, this.#path)

@@ -143,9 +143,11 @@ export class Transport {
       try {
         const response = await this.#settings.fetch(url, init)
         if (!response.ok) throw await errorOf(response)
-        if (response.status !== 202) return await read(response)
+        // A 202 that names no call to wait for is the reply itself.
+        const pending = response.status === 202 ? JSON.parse(await response.clone().text()).pending : undefined
+        if (pending === undefined) return await read(response)
         // The path alone, so that the key goes nowhere but to the configured server.
-        const { pathname } = new URL(JSON.parse(await response.text()).pending)
+        const { pathname } = new URL(pending)
         request = { method: 'GET', path: pathname, signal }
         failures = 0
       } catch (thrown) {

@@ -1,12 +1,14 @@
 import { createHash } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
+import type { GuestFile } from '../protocol/guest-files.ts'
 import { projectRoot } from './shell.ts'
 
 /** A hash of the project's files that match the patterns. */
 export function hashSources(patterns: string[], exclude: string[] = []): string {
   const hash = createHash('sha256')
   for (const name of fs.globSync(patterns, { cwd: projectRoot, exclude }).toSorted()) {
+    if (fs.statSync(path.join(projectRoot, name)).isDirectory()) continue
     const content = fs.readFileSync(path.join(projectRoot, name))
     hash.update(`${name}\0${content.length}\0`).update(content)
   }
@@ -33,4 +35,15 @@ export async function refresh(stamp: string, key: string, step: () => void | Pro
   if (fs.existsSync(file) && fs.readFileSync(file, 'utf8') === key) return
   await step()
   fs.writeFileSync(file, key)
+}
+
+export async function recordHash(file: string): Promise<void> {
+  const hash = createHash('sha256')
+  for await (const chunk of fs.createReadStream(file)) hash.update(chunk)
+  fs.chmodSync(file, 0o444)
+  fs.writeFileSync(`${file}.sha256`, hash.digest('hex'))
+}
+
+export function describeFile(file: string): GuestFile {
+  return { path: file, sha256: fs.readFileSync(`${file}.sha256`, 'utf8') }
 }

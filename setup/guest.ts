@@ -1,9 +1,9 @@
 import { spawnSync } from 'node:child_process'
-import { createHash } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
 import type { GuestFiles } from '../protocol/guest-files.ts'
-import { buildOnce, hashSources } from './artifacts.ts'
+import { buildOnce, describeFile, hashSources, recordHash } from './artifacts.ts'
+import { prepareBuiltIns } from './built-in.ts'
 import { compileGo, packInitramfs, stageModules } from './initramfs.ts'
 import { progress, projectRoot, run } from './shell.ts'
 
@@ -11,7 +11,10 @@ import { progress, projectRoot, run } from './shell.ts'
 const MODULES = [
   ['virtio_mmio', 'virtio_blk', 'virtio_console', 'libcrc32c', 'erofs', 'overlay'],
   ['dummy', 'nfnetlink', 'nf_defrag_ipv4', 'nf_defrag_ipv6', 'nf_conntrack', 'nf_nat'],
-  ['nf_tables', 'nft_chain_nat', 'nft_redir'],
+  ['nf_tables', 'nft_chain_nat', 'nft_redir', 'nft_fib', 'nft_fib_ipv4', 'nft_fib_ipv6', 'nft_fib_inet'],
+  // For Docker. They must fit the kernel, so no image can bring them.
+  ['llc', 'stp', 'bridge', 'br_netfilter', 'veth', 'nf_conntrack_netlink', 'x_tables', 'nft_compat'],
+  ['xt_addrtype', 'xt_conntrack', 'xt_MASQUERADE', 'xt_nat', 'xt_tcpudp'],
 ].flat()
 
 const KERNEL_COMPRESSIONS = [
@@ -29,17 +32,6 @@ function unpackKernel(packed: Buffer): Buffer {
     if (stdout.subarray(0, 4).equals(Buffer.from('\x7fELF'))) return stdout
   }
   throw new Error("the guest kernel's compression is neither zstd nor xz")
-}
-
-async function recordHash(file: string): Promise<void> {
-  const hash = createHash('sha256')
-  for await (const chunk of fs.createReadStream(file)) hash.update(chunk)
-  fs.chmodSync(file, 0o444)
-  fs.writeFileSync(`${file}.sha256`, hash.digest('hex'))
-}
-
-function describe(file: string): GuestFiles['kernel'] {
-  return { path: file, sha256: fs.readFileSync(`${file}.sha256`, 'utf8') }
 }
 
 async function buildImage(scratch: string): Promise<void> {
@@ -64,18 +56,19 @@ async function buildInitramfs(scratch: string, image: string, cache: string): Pr
 
 /** Builds what a guest boots from, unless the cache has it, and says where it is. */
 export async function buildGuest(cache: string): Promise<Omit<GuestFiles, 'native'>> {
-  const imageKey = hashSources(['guest/image/*'])
+  const imageKey = hashSources(['guest/image/{build-root,customize}', 'guest/image/templates/*/packages'])
   const image = await buildOnce(path.join(cache, `image-${imageKey}`), buildImage)
-  const kernel = describe(path.join(image, 'vmlinux'))
-  const agentKey = hashSources(['guest/**/*.{go,s,mod}', 'setup/{guest,initramfs}.ts'], ['**/*_test.go'])
+  const kernel = describeFile(path.join(image, 'vmlinux'))
+  const agentKey = hashSources(['guest/**/*.{go,s,mod,py,cjs}', 'setup/{guest,initramfs}.ts'], ['**/*_test.go'])
   const agent = await buildOnce(path.join(cache, `agent-${kernel.sha256.slice(0, 12)}-${agentKey}`), (scratch) =>
     buildInitramfs(scratch, image, cache),
   )
   return {
     format: 1,
     kernel,
-    initramfs: describe(path.join(agent, 'initramfs')),
-    image: describe(path.join(image, 'image.erofs')),
+    initramfs: describeFile(path.join(agent, 'initramfs')),
+    image: describeFile(path.join(image, 'image.erofs')),
     tscProgram: path.join(agent, 'tsc'),
+    templateProgram: await prepareBuiltIns(image),
   }
 }

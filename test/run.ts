@@ -90,9 +90,14 @@ async function testTypeScript(projects, tags) {
   count(ok, numPassedTests, numFailedTests)
 }
 
-installSystemPackages(['iproute2', 'git', ...(isLong && !process.env.CATNAP_CHROMIUM ? ['chromium'] : [])])
+installSystemPackages([
+  'iproute2',
+  'git',
+  'docker-registry',
+  'busybox-static',
+  ...(isLong && !process.env.CATNAP_CHROMIUM ? ['chromium'] : []),
+])
 if (isKvm) {
-  installSystemPackages(['busybox-static'])
   await testTypeScript(['kvm'])
 } else if (filters.length > 0) await testTypeScript(isLong ? ['long'] : ['unit', 'e2e'])
 else if (!isLong) await Promise.all([checkAside(), testTypeScript(['unit', 'e2e'], '!long')])

@@ -6,6 +6,7 @@ import { OUTPUT_HEADERS } from '../protocol/output.ts'
 import { addArchiveRoutes } from './archive/hostd-routes.ts'
 import { addCallRoutes } from './calls/routes.ts'
 import { addCheckpointRoutes } from './checkpoints/routes.ts'
+import { addCodeRoutes } from './code/routes.ts'
 import { addGuestDriveRoutes } from './drives/hostd-routes.ts'
 import { addDriveRoutes } from './drives/routes.ts'
 import { addFileRoutes } from './files/routes.ts'
@@ -25,6 +26,7 @@ import { addSandboxRoutes } from './sandboxes/routes.ts'
 import { addSecretRoutes } from './secrets/routes.ts'
 import { addServiceRoutes } from './services/routes.ts'
 import { addSessionRoutes } from './sessions/routes.ts'
+import { addTemplateRoutes } from './templates/routes.ts'
 import { addUsageRoutes } from './usage/routes.ts'
 import { addVolumeRoutes } from './volumes/routes.ts'
 
@@ -32,6 +34,7 @@ const CAPABILITIES = [
   addSandboxRoutes,
   addProcessRoutes,
   addServiceRoutes,
+  addCodeRoutes,
   addTransferRoutes,
   addFileRoutes,
   addSessionRoutes,
@@ -41,6 +44,7 @@ const CAPABILITIES = [
   addRecordingRoutes,
   addPreviewRoutes,
   addCheckpointRoutes,
+  addTemplateRoutes,
   addVolumeRoutes,
   addDriveRoutes,
   addUsageRoutes,

@@ -1,3 +1,4 @@
+import type { BuildObject } from './builds/build-object.ts'
 import type { DriveObject } from './drives/drive-object.ts'
 import type { PlacementObject } from './hosts/placement-object.ts'
 import type { ProjectObject } from './projects/project-object.ts'
@@ -11,6 +12,7 @@ export interface Env {
   PROJECTS: DurableObjectNamespace<ProjectObject>
   PLACEMENTS: DurableObjectNamespace<PlacementObject>
   DRIVES: DurableObjectNamespace<DriveObject>
+  BUILDS: DurableObjectNamespace<BuildObject>
   /** Every other key is derived from it, so what is stored cannot be read without it. */
   MASTER_KEY: string
   OPERATOR_KEY: string

@@ -3,6 +3,7 @@ import type { Env } from './env.ts'
 import { previewAddressOf } from './previews/address.ts'
 import { servePreview } from './previews/serve.ts'
 
+export { BuildObject } from './builds/build-object.ts'
 export { DriveObject } from './drives/drive-object.ts'
 export { PlacementObject } from './hosts/placement-object.ts'
 export { ProjectObject } from './projects/project-object.ts'

@@ -17,6 +17,7 @@ import {
   parseTime,
 } from '../values.ts'
 import { policyOf, type PolicyOptions, withPolicyOptions } from './policy-options.ts'
+import { sourceOf, type SourceOptions, withSourceOptions } from './source-options.ts'
 
 export type Texts = Record<string, string>
 
@@ -43,7 +44,8 @@ export interface SettingOptions extends EnvOptions {
   drive?: MountFlag[]
 }
 
-export interface CreateOptions extends SettingOptions, PolicyOptions {
+export interface CreateOptions extends SettingOptions, PolicyOptions, SourceOptions {
+  template?: string
   snapshot?: string
   region?: string
   ephemeralFs?: boolean
@@ -94,7 +96,7 @@ export function withSettings(target: Command): Command {
 
 export function adjustableOf(options: SettingOptions): Omit<
   SandboxSettings,
-  'template' | 'checkpoint' | 'region' | 'ephemeral' | 'network' | 'mounts'
+  'template' | 'source' | 'checkpoint' | 'region' | 'ephemeral' | 'network' | 'mounts'
 > & {
   mounts?: Mount[]
 } {
@@ -124,15 +126,24 @@ export function adjustableOf(options: SettingOptions): Omit<
 }
 
 export function withCreateSettings(target: Command): Command {
-  return withPolicyOptions(withSettings(target))
+  return withSourceOptions(withPolicyOptions(withSettings(target)))
+    .option('--template <name[:tag]>', 'what it starts from (default: base)')
     .option('--snapshot <checkpoint>', 'start from a checkpoint, by its name or id')
     .option('--region <name>', 'the region of its host')
     .option('--ephemeral-fs', 'never upload its memory or disk from its host')
 }
 
 export function settingsOf(options: CreateOptions): SandboxSettings {
-  const { snapshot: checkpoint, region, ephemeralFs: ephemeral } = options
-  return { ...adjustableOf(options), checkpoint, region, ephemeral, network: policyOf(options) }
+  const { template, snapshot: checkpoint, region, ephemeralFs: ephemeral } = options
+  return {
+    ...adjustableOf(options),
+    template,
+    source: sourceOf(options),
+    checkpoint,
+    region,
+    ephemeral,
+    network: policyOf(options),
+  }
 }
 
 export function withRunOptions(target: Command): Command {

@@ -7,7 +7,8 @@ import { LIMITS } from '../../protocol/limits.ts'
 import { parseInput, readLimited } from '../../protocol/parse.ts'
 import { Catnap } from '../../sdk/index.ts'
 import { command, type JsonOption, print, printIfJson, printList } from '../output.ts'
-import { decodeText, readJsonFile } from '../text-files.ts'
+import { decodeText } from '../../protocol/bytes.ts'
+import { readJsonFile } from '../text-files.ts'
 import { addText } from '../values.ts'
 
 interface SetOptions extends JsonOption {

@@ -17,10 +17,11 @@ function isExcluded(relative: string, patterns: string[]): boolean {
   })
 }
 
-/** `bytes` is about the archive's size. Sockets, pipes and devices are left out. */
+/** `bytes` is about the archive's size. Sockets, pipes and devices are left out, and what `isWanted` refuses. */
 export function packFolder(
   folder: string,
   exclude: string[] = [],
+  isWanted: (relative: string, isFolder: boolean) => boolean = () => true,
 ): { archive: AsyncIterable<Uint8Array>; bytes: number } {
   // The prefix also keeps a name that starts with "@" from meaning another archive.
   const names = ['.']
@@ -31,10 +32,16 @@ export function packFolder(
     if (!status.isDirectory()) continue
     for (const entry of fs.readdirSync(`${folder}/${name}`, { withFileTypes: true })) {
       const isPlain = entry.isFile() || entry.isDirectory() || entry.isSymbolicLink()
-      if (isPlain && !isExcluded(path.join(name, entry.name), exclude)) names.push(`${name}/${entry.name}`)
+      const relative = path.join(name, entry.name)
+      if (isPlain && !isExcluded(relative, exclude) && isWanted(relative, entry.isDirectory()))
+        names.push(`${name}/${entry.name}`)
     }
   }
-  return { archive: tar.create({ cwd: folder, noDirRecurse: true, strict: true }, names), bytes }
+  // Not begun until it is read, since nobody would hear of a failure before that.
+  async function* archive(): AsyncGenerator<Uint8Array> {
+    yield* tar.create({ cwd: folder, noDirRecurse: true, strict: true }, names)
+  }
+  return { archive: archive(), bytes }
 }
 
 function placeLink(root: string, name: string, target: string): void {

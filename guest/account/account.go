@@ -2,8 +2,10 @@
 package account
 
 import (
+	"cmp"
 	"os/user"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -12,8 +14,10 @@ import (
 
 type Account struct {
 	Name, Home string
-	UID, GID   uint32
-	Groups     []uint32
+	// Folder is where commands start, and where relative paths do.
+	Folder   string
+	UID, GID uint32
+	Groups   []uint32
 }
 
 type fileVersion struct {
@@ -26,6 +30,17 @@ var cache struct {
 	sync.Mutex
 	versions [2]fileVersion
 	accounts map[string]Account
+
+	defaultUser, folder string
+}
+
+// SetDefaults names the user of calls that name none, and the folder that takes the place of each user's home.
+func SetDefaults(user, folder string) {
+	cache.Lock()
+	defer cache.Unlock()
+	if user != cache.defaultUser || folder != cache.folder {
+		cache.defaultUser, cache.folder, cache.accounts = user, folder, nil
+	}
 }
 
 func versionOf(path string) fileVersion {
@@ -34,6 +49,7 @@ func versionOf(path string) fileVersion {
 	return fileVersion{status.Ino, status.Ctim}
 }
 
+// Lookup takes what a Dockerfile's USER does: a name or a number, and after a colon a group's. Empty is the default user.
 func Lookup(name string) (Account, error) {
 	cache.Lock()
 	defer cache.Unlock()
@@ -44,17 +60,60 @@ func Lookup(name string) (Account, error) {
 	if known, ok := cache.accounts[name]; ok {
 		return known, nil
 	}
-	entry, err := user.Lookup(name)
+	found, err := find(cmp.Or(name, cache.defaultUser, "user"))
 	if err != nil {
+		return Account{}, err
+	}
+	found.Folder = found.Home
+	if cache.folder != "" {
+		owner, _ := find(cmp.Or(cache.defaultUser, "user")) // without that user, "~" is the root folder
+		found.Folder = owner.Resolve(cache.folder)
+	}
+	cache.accounts[name] = found
+	return found, nil
+}
+
+func find(both string) (Account, error) {
+	name, group, hasGroup := strings.Cut(both, ":")
+	found, err := findUser(name)
+	if err != nil || !hasGroup {
+		return found, err
+	}
+	if entry, err := user.LookupGroup(group); err == nil {
+		group = entry.Gid
+	} else if !isNumber(group) {
+		return Account{}, fault.New(fault.Invalid, "the sandbox has no group %q in /etc/group", group)
+	}
+	found.GID, found.Groups = parseID(group), nil
+	return found, nil
+}
+
+// findUser needs no entry for root or for a number, since an image need not have /etc/passwd.
+func findUser(name string) (Account, error) {
+	entry, err := user.Lookup(name)
+	if err != nil && isNumber(name) {
+		entry, err = user.LookupId(name)
+	}
+	switch {
+	case err == nil:
+	case name == "root":
+		return Account{Name: name, Home: "/"}, nil
+	case isNumber(name):
+		return Account{Name: name, Home: "/", UID: parseID(name)}, nil
+	default:
 		return Account{}, fault.New(fault.Invalid, "the sandbox has no user %q in /etc/passwd", name)
 	}
-	found := Account{Name: name, Home: entry.HomeDir, UID: parseID(entry.Uid), GID: parseID(entry.Gid)}
+	found := Account{Name: entry.Username, Home: cmp.Or(entry.HomeDir, "/"), UID: parseID(entry.Uid), GID: parseID(entry.Gid)}
 	groups, _ := entry.GroupIds() // without /etc/group the user has its primary group alone
 	for _, group := range groups {
 		found.Groups = append(found.Groups, parseID(group))
 	}
-	cache.accounts[name] = found
 	return found, nil
+}
+
+func isNumber(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 32)
+	return err == nil
 }
 
 func parseID(text string) uint32 {
@@ -66,16 +125,18 @@ func parseID(text string) uint32 {
 	return uint32(id)
 }
 
-// Resolve takes a relative path, or one that starts with ~/, from the home folder. It does not clean
+// Resolve takes a relative path from Folder, and one that starts with ~/ from Home. It does not clean
 // the path, since ".." after a symbolic link is for the kernel to resolve.
 func (a Account) Resolve(path string) string {
 	switch {
-	case path == "" || path == "~":
+	case path == "":
+		return a.Folder
+	case path == "~":
 		return a.Home
 	case path[0] == '/':
 		return path
-	case len(path) > 1 && path[:2] == "~/":
-		return a.Home + path[1:]
+	case strings.HasPrefix(path, "~/"):
+		return strings.TrimSuffix(a.Home, "/") + path[1:]
 	}
-	return a.Home + "/" + path
+	return strings.TrimSuffix(a.Folder, "/") + "/" + path
 }

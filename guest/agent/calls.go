@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"catnap/guest/channel"
+	"catnap/guest/code"
 	"catnap/guest/compare"
 	"catnap/guest/fault"
 	"catnap/guest/files"
@@ -49,6 +50,8 @@ type request struct {
 	Size      int64        `json:"size"`
 
 	Port uint16 `json:"port"`
+
+	Cell code.Cell `json:"cell"`
 
 	Preparation preparation        `json:"preparation"`
 	Comparison  compare.Comparison `json:"comparison"`

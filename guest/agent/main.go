@@ -11,8 +11,10 @@ import (
 	"runtime/debug"
 	"syscall"
 
+	"catnap/guest/account"
 	"catnap/guest/boot"
 	"catnap/guest/channel"
+	"catnap/guest/code"
 	"catnap/guest/drive"
 	"catnap/guest/files"
 	"catnap/guest/mounts"
@@ -20,6 +22,7 @@ import (
 	"catnap/guest/output"
 	"catnap/guest/process"
 	"catnap/guest/services"
+	"catnap/guest/template"
 	"catnap/guest/watch"
 )
 
@@ -28,6 +31,8 @@ type agent struct {
 	runner    *process.Runner
 	processes *process.Table
 	services  *services.Supervisor
+	template  *template.Template
+	code      *code.Interpreter
 	uploads   *files.Uploads
 	watches   *watch.Watches
 	drives    *drive.Client
@@ -56,13 +61,21 @@ func main() {
 	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 65536, Max: 1 << 20}); err != nil {
 		log.Fatal(err)
 	}
-	runner, err := process.NewRunner(system.NewScratchFile)
+	profile, err := template.ReadProfile()
+	report(err)
+	if !profile.KeepsRun {
+		report(boot.EmptyRun())
+	}
+	account.SetDefaults(profile.User, profile.Workdir)
+	runner, err := process.NewRunner(system.NewScratchFile, profile.Env)
 	if err != nil {
 		log.Fatal(err)
 	}
 	processes := process.NewTable(runner.Launch, max(output.KeptBytes+16<<20, system.DiskBytes()/10))
 	a := &agent{system: system, runner: runner, processes: processes,
-		services: services.NewSupervisor(processes), uploads: files.NewUploads(), watches: watch.NewWatches()}
+		services: services.NewSupervisor(processes, profile.Services), uploads: files.NewUploads(), watches: watch.NewWatches(),
+		code: code.NewInterpreter(processes, profile.Env, system.NewScratchFile, system.PathOnDisk("contexts"))}
+	a.template = &template.Template{Profile: profile, Services: a.services, Processes: processes, Code: a.code}
 	link := channel.NewLink(system.Port, a.serve, a.control)
 	a.drives = drive.NewClient(func(first []byte) drive.Stream { return link.Open(first) })
 	a.mounts = mounts.NewTable(a.drives, system.NewScratchFile)
@@ -70,7 +83,7 @@ func main() {
 		log.Fatal(err)
 	}
 	// A disk that is full, or whose /etc the user has rearranged, must still boot.
-	report(errors.Join(network.NameResolver(), boot.PrepareTrust()))
+	report(errors.Join(boot.PrepareTrust(), network.NameResolver()))
 	failed := make(chan error)
 	go func() { failed <- link.Serve() }()
 	log.Fatal(<-failed)

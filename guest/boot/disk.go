@@ -24,6 +24,11 @@ func (s System) NewScratchFile() (*os.File, error) {
 	return os.NewFile(uintptr(descriptor), "scratch"), nil
 }
 
+// PathOnDisk names a file below the overlay, where user code does not see it.
+func (s System) PathOnDisk(name string) string {
+	return fmt.Sprintf("/proc/self/fd/%d/%s", s.Disk.Fd(), name)
+}
+
 func (s System) DiskBytes() int64 {
 	var status syscall.Statfs_t
 	_ = syscall.Fstatfs(int(s.Disk.Fd()), &status) // cannot fail for a folder that is open

@@ -138,7 +138,6 @@ func enterOverlay() error {
 	if err := mountAll(append(kernelMounts,
 		mount{"devpts", "/dev/pts", "devpts", syscall.MS_NOSUID | syscall.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
 		mount{"tmpfs", "/dev/shm", "tmpfs", syscall.MS_NOSUID | syscall.MS_NODEV, "mode=1777"},
-		mount{"tmpfs", "/run", "tmpfs", syscall.MS_NOSUID | syscall.MS_NODEV, "mode=755"},
 		mount{"cgroup2", "/sys/fs/cgroup", "cgroup2", inert, "favordynmods"},
 	)...); err != nil {
 		return err
@@ -149,6 +148,11 @@ func enterOverlay() error {
 		}
 	}
 	return nil
+}
+
+// EmptyRun hides what the image has in /run.
+func EmptyRun() error {
+	return mountAll(mount{"tmpfs", "/run", "tmpfs", syscall.MS_NOSUID | syscall.MS_NODEV, "mode=755"})
 }
 
 func raiseLoopback() error {

@@ -12,6 +12,9 @@ const (
 	projectAuthority = "/usr/local/share/ca-certificates/catnap.crt"
 )
 
+// Fedora's, SUSE's, and the one that a template's build adds.
+var otherBundles = []string{"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/.catnap/authorities.crt"}
+
 // TrustVariables lead programs that bring their own list of authorities to the project's.
 var TrustVariables = map[string]string{
 	"SSL_CERT_FILE": trustedBundle, "REQUESTS_CA_BUNDLE": trustedBundle, "NODE_EXTRA_CA_CERTS": projectAuthority,
@@ -22,6 +25,15 @@ func PrepareTrust() error {
 	for _, path := range []string{trustedBundle, projectAuthority} {
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
+		}
+	}
+	if info, err := os.Stat(trustedBundle); err == nil && info.Size() > 0 {
+		return appendToBundle("")
+	}
+	// With the project's authority alone, TrustVariables would have programs trust no public server.
+	for _, path := range otherBundles {
+		if public, err := os.ReadFile(path); err == nil {
+			return appendToBundle(string(public))
 		}
 	}
 	return appendToBundle("")

@@ -64,7 +64,7 @@ func (t *Table) add(mount Mount) (*os.File, error) {
 	if err := os.MkdirAll(mount.Path, 0o755); err != nil {
 		return nil, err
 	}
-	owner, _ := account.Lookup("user") // in an image without that user, root is the owner
+	owner, _ := account.Lookup("") // in an image without that user, root is the owner
 	flags := uintptr(syscall.MS_NOATIME)
 	if mount.ReadOnly {
 		flags |= syscall.MS_RDONLY

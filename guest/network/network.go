@@ -16,7 +16,7 @@ import (
 	"catnap/guest/fault"
 )
 
-// For TCP and for DNS, on loopback. It is above the ports that the kernel hands out.
+// For TCP and for DNS. It is above the ports that the kernel hands out.
 const agentPort = 65053
 
 var loopbacks = []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()}
@@ -34,13 +34,13 @@ func Start(link *channel.Link) error {
 		return err
 	}
 	known := newNames()
-	for _, loopback := range loopbacks {
-		address := netip.AddrPortFrom(loopback, agentPort)
-		connections, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
+	// On every address, since what a container sends is redirected to that of its bridge.
+	for _, family := range []string{"4", "6"} {
+		connections, err := net.ListenTCP("tcp"+family, &net.TCPAddr{Port: agentPort})
 		if err != nil {
 			return err
 		}
-		queries, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(address))
+		queries, err := listenForQueries(family)
 		if err != nil {
 			return err
 		}
@@ -60,17 +60,6 @@ func NameResolver() error {
 
 // The sockets fail only when the guest is short of memory or descriptors, which passes.
 const retryPause = 10 * time.Millisecond
-
-func resolve(socket *net.UDPConn, known *names) {
-	for query := make([]byte, 1500); ; {
-		count, asker, err := socket.ReadFromUDPAddrPort(query)
-		if err != nil {
-			time.Sleep(retryPause)
-		} else if reply := known.answer(query[:count]); reply != nil {
-			_, _ = socket.WriteToUDPAddrPort(reply, asker) // the asker tries again
-		}
-	}
-}
 
 func accept(listener *net.TCPListener, known *names, link *channel.Link) {
 	for {

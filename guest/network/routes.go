@@ -12,6 +12,8 @@ var ownAddresses = []netip.Addr{netip.MustParseAddr("198.18.0.1"), netip.MustPar
 
 var kernelSettings = map[string]string{
 	"ipv6/conf/dummy0/router_solicitations": "0",
+	// As in a container, since images that do not run as root listen on port 80.
+	"ipv4/ip_unprivileged_port_start": "0",
 	// The default for a small guest is a few thousand, which a load test on loopback would use up.
 	"netfilter/nf_conntrack_max":                   "262144",
 	"netfilter/nf_conntrack_tcp_timeout_time_wait": "10",

@@ -30,9 +30,9 @@ type capture struct {
 	stopped   chan error
 }
 
-// newPipe returns the agent's end, which does not block, and the command's, which does. The command's
+// NewPipe returns the agent's end, which does not block, and the command's, which does. The command's
 // user owns the pipe, or it could not open /dev/stdout.
-func newPipe(agentEnd int, uid uint32) (*os.File, int, error) {
+func NewPipe(agentEnd int, uid uint32) (*os.File, int, error) {
 	var ends [2]int
 	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC); err != nil {
 		return nil, 0, err

@@ -112,9 +112,10 @@ func (c *cgroups) holdExisting(hold bool) (err error) {
 		return nil
 	}
 	c.held = []string{}
-	paths, _ := filepath.Glob(commandsCgroup + "/[0-9]*") // fails only for a malformed pattern
-	for _, path := range paths {
-		if (&cgroup{path: path}).isPopulated() {
+	// Containers have cgroups here too.
+	paths, _ := filepath.Glob(commandsCgroup + "/*/cgroup.events") // fails only for a malformed pattern
+	for _, events := range paths {
+		if path := filepath.Dir(events); (&cgroup{path: path}).isPopulated() {
 			c.held = append(c.held, path)
 			err = errors.Join(err, writeValue(path+"/cgroup.freeze", 1))
 		}

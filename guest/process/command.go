@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -32,17 +33,19 @@ type Command struct {
 	OpenInput  bool              `json:"openInput"`
 	Service    string            `json:"-"`
 	IsExec     bool              `json:"-"`
+	// Attached are descriptors that it gets from 1 on, in place of those whose output is kept.
+	Attached []uintptr `json:"-"`
 }
 
 func NewID() string { return "pr" + strings.ToLower(rand.Text()[:20]) }
 
-func (c Command) describe(started time.Time) Info {
+func (c Command) describe(user string, started time.Time) Info {
 	const maxShownBytes = 500
 	shown := cmp.Or(c.Script, strings.Join(c.Argv, " "))
 	if len(shown) > maxShownBytes {
 		shown = strings.ToValidUTF8(shown[:maxShownBytes], "") + "…"
 	}
-	return Info{ID: c.ID, Cmd: shown, User: c.User, Service: c.Service, Pty: c.Pty, KeepAwake: c.KeepAwake, StartedAtMs: started.UnixMilli()}
+	return Info{ID: c.ID, Cmd: shown, User: user, Service: c.Service, Pty: c.Pty, KeepAwake: c.KeepAwake, StartedAtMs: started.UnixMilli()}
 }
 
 const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -53,7 +56,20 @@ type launch struct {
 	account   account.Account
 }
 
-func (c Command) prepare() (l launch, err error) {
+// Environment lays each of the others over what all of a user's commands get.
+func Environment(owner account.Account, others ...map[string]string) map[string]string {
+	env := map[string]string{
+		"PATH": owner.Resolve("~/.local/bin") + ":" + systemPath, "HOME": owner.Home,
+		"USER": owner.Name, "LOGNAME": owner.Name, "LANG": "C.UTF-8",
+	}
+	maps.Copy(env, boot.TrustVariables)
+	for _, other := range others {
+		maps.Copy(env, other)
+	}
+	return env
+}
+
+func (c Command) prepare(imageEnv map[string]string) (l launch, err error) {
 	if l.account, err = account.Lookup(c.User); err != nil {
 		return l, err
 	}
@@ -64,21 +80,19 @@ func (c Command) prepare() (l launch, err error) {
 		}
 		l.cwd = "/"
 	}
-	env := map[string]string{
-		"PATH": l.account.Home + "/.local/bin:" + systemPath, "HOME": l.account.Home,
-		"USER": c.User, "LOGNAME": c.User, "LANG": "C.UTF-8",
-	}
+	var terminalEnv map[string]string
 	if c.Pty != nil {
-		env["TERM"], env["SHELL"] = "xterm-256color", findShell()
+		terminalEnv = map[string]string{"TERM": "xterm-256color", "SHELL": findShell()}
 	}
-	maps.Copy(env, boot.TrustVariables)
-	maps.Copy(env, c.Env)
+	env := Environment(l.account, terminalEnv, imageEnv, c.Env)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		l.env = append(l.env, name+"="+env[name])
 	}
 	if len(c.Argv) == 0 {
-		l.path = findShell()
-		l.argv = []string{strings.TrimPrefix(l.path, "/bin/")}
+		if l.path = findShell(); l.path == "" {
+			return l, fault.New(fault.Invalid, "the sandbox's image has no shell; give cmd as an array of a program and its arguments")
+		}
+		l.argv = []string{filepath.Base(l.path)}
 		if c.Script != "" {
 			l.argv = append(l.argv, "-c", "--", c.Script)
 		}
@@ -90,10 +104,12 @@ func (c Command) prepare() (l launch, err error) {
 }
 
 func findShell() string {
-	if hasKind("/bin/bash", syscall.S_IFREG) {
-		return "/bin/bash"
+	for _, path := range [...]string{"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/busybox/sh"} {
+		if hasKind(path, syscall.S_IFREG) {
+			return path
+		}
 	}
-	return "/bin/sh"
+	return ""
 }
 
 func hasKind(path string, kind uint32) bool {

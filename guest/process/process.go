@@ -1,6 +1,7 @@
 package process
 
 import (
+	"fmt"
 	"io"
 	"sync"
 	"syscall"
@@ -14,6 +15,19 @@ type Exit struct {
 	ExitCode   *int   `json:"exitCode"`
 	Signal     *int   `json:"signal"`
 	DurationMs int64  `json:"durationMs"`
+}
+
+func (e Exit) Succeeded() bool { return e.ExitCode != nil && *e.ExitCode == 0 }
+
+// String completes "it …".
+func (e Exit) String() string {
+	switch {
+	case e.ExitCode != nil:
+		return fmt.Sprintf("exited with status %d", *e.ExitCode)
+	case e.Reason == "oom":
+		return "ran out of memory"
+	}
+	return fmt.Sprintf("ended by signal %d (%s)", *e.Signal, e.Reason)
 }
 
 // Info mirrors GuestProcess in hostd/channel/guest-replies.ts.

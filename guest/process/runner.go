@@ -14,9 +14,10 @@ import (
 )
 
 type Runner struct {
-	cgroups *cgroups
-	spawner *spawner
-	newFile func() (*os.File, error)
+	cgroups  *cgroups
+	spawner  *spawner
+	newFile  func() (*os.File, error)
+	imageEnv map[string]string
 	// Locked while commands are frozen: a fork into a frozen cgroup would stop the agent with it.
 	gate     sync.RWMutex
 	freezing sync.Mutex
@@ -26,14 +27,14 @@ type Runner struct {
 	indirect      atomic.Bool
 }
 
-// NewRunner takes a source of nameless files, for output.
-func NewRunner(newFile func() (*os.File, error)) (*Runner, error) {
+// NewRunner takes a source of nameless files, for output, and the variables that the image sets.
+func NewRunner(newFile func() (*os.File, error), imageEnv map[string]string) (*Runner, error) {
 	groups, err := newCgroups()
 	if err != nil {
 		return nil, err
 	}
 	children, err := newSpawner()
-	return &Runner{cgroups: groups, spawner: children, newFile: newFile}, err
+	return &Runner{cgroups: groups, spawner: children, newFile: newFile, imageEnv: imageEnv}, err
 }
 
 // HoldExisting keeps the processes that exist now stopped, while new ones can run, or lets them go on.
@@ -65,7 +66,7 @@ func (r *Runner) SetFrozen(frozen bool) error {
 // ended before Done is closed.
 func (r *Runner) Launch(command Command, stdin []byte) (p *Process, supervise func(ended func(Heads)), err error) {
 	cancellations := r.cancellations.Load()
-	l, err := command.prepare()
+	l, err := command.prepare(r.imageEnv)
 	if err == nil && r.indirect.Load() {
 		l, err = l.indirectly()
 	}
@@ -77,7 +78,7 @@ func (r *Runner) Launch(command Command, stdin []byte) (p *Process, supervise fu
 		return nil, nil, l.explain(err)
 	}
 	started := time.Now()
-	p = &Process{Done: make(chan struct{}), Output: output.NewLog(r.newFile), group: group, info: command.describe(started)}
+	p = &Process{Done: make(chan struct{}), Output: output.NewLog(r.newFile), group: group, info: command.describe(l.account.Name, started)}
 	sources, exit, err := r.start(p, l, command, cancellations)
 	if err != nil {
 		r.cgroups.release(group)
@@ -137,8 +138,9 @@ func (r *Runner) start(p *Process, l launch, command Command, cancellations int6
 	}
 
 	var pipes []*os.File
+	var childEnds []uintptr
 	defer func() {
-		for i, descriptor := range attributes.Files {
+		for i, descriptor := range childEnds {
 			syscall.Close(int(descriptor))
 			if err != nil {
 				pipes[i].Close()
@@ -146,11 +148,14 @@ func (r *Runner) start(p *Process, l launch, command Command, cancellations int6
 		}
 	}()
 	for _, agentEnd := range [...]int{1, 0, 0} {
-		ours, theirs, err := newPipe(agentEnd, l.account.UID)
+		ours, theirs, err := NewPipe(agentEnd, l.account.UID)
 		if err != nil {
 			return nil, nil, err
 		}
-		pipes, attributes.Files = append(pipes, ours), append(attributes.Files, uintptr(theirs))
+		pipes, childEnds = append(pipes, ours), append(childEnds, uintptr(theirs))
+	}
+	if attributes.Files = childEnds; command.Attached != nil {
+		attributes.Files = append(childEnds[:1:1], command.Attached...)
 	}
 	p.inlet = newInlet(pipes[0], false)
 	spawn()

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// isListening asks the kernel. A test connection would show in the server's log, or use up its one accept.
-func isListening(port int) bool {
+// IsListening asks the kernel. A test connection would show in the server's log, or use up its one accept.
+func IsListening(port int) bool {
 	for _, path := range [...]string{"/proc/net/tcp", "/proc/net/tcp6"} {
 		// A kernel without IPv6 has no second table.
 		if table, err := os.Open(path); err == nil {

@@ -28,7 +28,8 @@ type Status struct {
 	LastExit  *process.Exit `json:"lastExit"`
 	Error     string        `json:"error"`
 
-	isOver bool
+	// IsOver is true once nothing of it runs, or will.
+	IsOver bool `json:"-"`
 }
 
 func (s Status) explain() string {
@@ -37,17 +38,15 @@ func (s Status) explain() string {
 		return s.Error
 	case exit == nil:
 		return fmt.Sprintf("nothing listens on port %d yet; see the output of process %s", s.Port, s.ProcessID)
-	case exit.ExitCode != nil:
-		return fmt.Sprintf("it last exited with status %d, and is %s; see the output of process %s", *exit.ExitCode, s.State, s.ProcessID)
 	default:
-		return fmt.Sprintf("it last ended by signal %d (%s), and is %s; see the output of process %s", *exit.Signal, exit.Reason, s.State, s.ProcessID)
+		return fmt.Sprintf("it last %s, and is %s; see the output of process %s", exit, s.State, s.ProcessID)
 	}
 }
 
 // afterRun gives the state that follows a run, and the pause before the next if that is "restarting".
 // exit is nil for a run that could not start.
 func afterRun(policy string, exit *process.Exit, earlierPause time.Duration) (state string, pause time.Duration) {
-	succeeded := exit != nil && exit.ExitCode != nil && *exit.ExitCode == 0
+	succeeded := exit != nil && exit.Succeeded()
 	switch {
 	case succeeded && policy != "always":
 		return "exited", 0
@@ -140,7 +139,7 @@ func (s *service) status() Status {
 	defer s.mutex.Unlock()
 	status := s.known
 	isAlive := s.current != nil && status.State != "restarting" && s.current.IsAlive()
-	status.Ready = isAlive && (status.Port == 0 || isListening(status.Port))
-	status.isOver = !isAlive && (status.State == "exited" || status.State == "failed")
+	status.Ready = isAlive && (status.Port == 0 || IsListening(status.Port))
+	status.IsOver = !isAlive && (status.State == "exited" || status.State == "failed")
 	return status
 }

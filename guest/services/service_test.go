@@ -43,7 +43,7 @@ func TestOnlyANewerPlanAppliesAndOnlyToServicesThatDiffer(t *testing.T) {
 	s := NewSupervisor(process.NewTable(func(c process.Command, _ []byte) (*process.Process, func(func(process.Heads)), error) {
 		started = append(started, c.Service+c.Env["V"])
 		return nil, nil, fault.New(fault.Invalid, "no such program")
-	}, 0))
+	}, 0), nil)
 	spec := func(name string, port int) Spec { return Spec{Name: name, Port: port, Restart: "never"} }
 	defer s.Apply(Plan{Version: 9})
 	s.Apply(Plan{Version: 1, Env: map[string]string{"V": "1"}, Services: []Spec{spec("a", 1), spec("b", 1), spec("c", 1)}})

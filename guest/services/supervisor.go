@@ -28,18 +28,22 @@ type Plan struct {
 	Env      map[string]string `json:"env"`
 	Sudo     bool              `json:"sudo"`
 	Services []Spec            `json:"services"`
+	// The names of services that a later plan will bring.
+	Awaited []string `json:"-"`
 }
 
 type Supervisor struct {
 	table *process.Table
-	plan  atomic.Pointer[Plan]
+	// Those of the template, which run unless a plan has one of the same name.
+	standing []Spec
+	plan     atomic.Pointer[Plan]
 	// Held for the whole of a change, which waits for old processes to end and new ones to start.
 	mutex    sync.Mutex
 	services map[string]*service
 }
 
-func NewSupervisor(table *process.Table) *Supervisor {
-	return &Supervisor{table: table, services: map[string]*service{}}
+func NewSupervisor(table *process.Table, standing []Spec) *Supervisor {
+	return &Supervisor{table: table, standing: standing, services: map[string]*service{}}
 }
 
 // Apply leaves a service whose own settings are the same alone: new variables reach it at its next start.
@@ -48,6 +52,11 @@ func (s *Supervisor) Apply(plan Plan) {
 	defer s.mutex.Unlock()
 	if current := s.plan.Load(); current != nil && current.Version >= plan.Version {
 		return
+	}
+	for _, spec := range s.standing {
+		if !slices.Contains(plan.Awaited, spec.Name) && !slices.ContainsFunc(plan.Services, func(own Spec) bool { return own.Name == spec.Name }) {
+			plan.Services = append(plan.Services, spec)
+		}
 	}
 	s.plan.Store(&plan)
 	outdated := maps.Clone(s.services)
@@ -127,7 +136,7 @@ func (s *Supervisor) Await(name string, timeout time.Duration, cancelled <-chan 
 		if err != nil || status.Ready {
 			return status, err
 		}
-		if status.isOver || time.Now().After(deadline) {
+		if status.IsOver || time.Now().After(deadline) {
 			return status, fault.New(fault.ServiceNotReady, "the service %q is not ready: %s", name, status.explain())
 		}
 		select {

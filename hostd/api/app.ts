@@ -5,6 +5,7 @@ import {
   CreateMachine,
   MachineCall,
   MachineDownload,
+  MachineExecution,
   MachineOutput,
   MachineSettings,
   MachineStandby,
@@ -16,13 +17,13 @@ import { LIMITS } from '../../protocol/limits.ts'
 import { parseInput, parseJson, readLimited } from '../../protocol/parse.ts'
 import { verify } from '../../protocol/signing.ts'
 import type { HostIdentity } from '../control/worker-client.ts'
-import { Differ } from '../diff/differ.ts'
 import type { HostContext } from '../machines/context.ts'
 import type { Fleet } from '../machines/fleet.ts'
 import type { Machine } from '../machines/machine.ts'
 import { traced } from '../trace/call-events.ts'
 import { addArchiveRoutes } from './archive-routes.ts'
 import { relayCall } from './calls.ts'
+import { sendExecution } from './execution.ts'
 import { addNetworkRoutes } from './network-routes.ts'
 import { sendOutput } from './output.ts'
 import { ReplayGuard } from './replay-guard.ts'
@@ -85,6 +86,9 @@ export function createApp(fleet: Fleet, host: HostContext, { hostId, key }: Host
   app.post('/sandboxes/:id/output', (c) =>
     streamed(sendOutput(machineOf(c), bodyOf(c, MachineOutput), c.env.outgoing, log)),
   )
+  app.post('/sandboxes/:id/execution', (c) =>
+    streamed(sendExecution(machineOf(c), bodyOf(c, MachineExecution), c.env.outgoing, log)),
+  )
   app.post('/sandboxes/:id/watch', (c) =>
     streamed(sendChanges(machineOf(c), bodyOf(c, MachineWatch), c.env.outgoing, log)),
   )
@@ -99,7 +103,7 @@ export function createApp(fleet: Fleet, host: HostContext, { hostId, key }: Host
   })
 
   addNetworkRoutes(app, machineOf, host.outside.loans)
-  addArchiveRoutes(app, machineOf, new Differ(host), log)
+  addArchiveRoutes(app, machineOf, host)
 
   app.notFound(() => failureReply(new ApiError('not_supported', 'This hostd does not know the call; upgrade it.'), log))
   app.onError((error, c) =>

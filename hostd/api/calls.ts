@@ -1,14 +1,16 @@
 import type { z } from 'zod'
 import { ApiError, hasCode } from '../../protocol/errors.ts'
-import type { ExecResult } from '../../protocol/exec.ts'
 import type { Page } from '../../protocol/fields.ts'
 import type { GuestCall } from '../../protocol/guest.ts'
 import type { MachineCall, MachineCallReply } from '../../protocol/host-api.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import type { Process, ProcessStatus } from '../../protocol/processes.ts'
-import { encodeRequest, limitTime, malformed, readBody, readResult } from '../channel/guest-call.ts'
+import { readCode } from '../channel/code-output.ts'
+import { readExec } from '../channel/errands.ts'
+import { encodeRequest, limitTime, readResult } from '../channel/guest-call.ts'
 import {
-  GuestExecResult,
+  GuestContext,
+  GuestExecution,
   GuestProcess,
   GuestProgress,
   GuestService,
@@ -26,6 +28,8 @@ import { traceCall } from '../trace/call-events.ts'
 const CALLER_GRACE_MS = 30_000
 /** Above what the agent's table holds. */
 const MAX_PROCESSES = 3000
+/** A sandbox's own, and its template's. */
+const MAX_SERVICES = 2 * LIMITS.services
 
 class StillRunning extends Error {}
 
@@ -44,12 +48,8 @@ async function readList<Schema extends z.ZodType>(
   return Array.fromAsync(readItems(stream, schema, maxItems))
 }
 
-async function readExec(stream: Stream, _: Machine, request: GuestCall): Promise<ExecResult> {
-  const { exit, truncated, stdoutBytes } = await readResult(stream, GuestExecResult)
-  const output = await readBody(stream, stdoutBytes + LIMITS.outputBytes)
-  if (output.length < stdoutBytes) throw malformed('less output than it announced')
-  const [stdout, stderr] = [output.toString('utf8', 0, stdoutBytes), output.toString('utf8', stdoutBytes)]
-  return { ...exit, stdout, stderr, truncated, processId: 'command' in request ? request.command.id : '' }
+function page(schema: z.ZodType, maxItems: number): Read {
+  return async (stream) => ({ items: await readList(stream, schema, maxItems), nextCursor: null })
 }
 
 async function readProcess(stream: Stream, { activity, record }: Machine, { op }: GuestCall): Promise<Process> {
@@ -73,7 +73,7 @@ async function readProcesses(stream: Stream, { record: { generation } }: Machine
 
 /** For each call, what `awakeBecause` calls it and how its answer is read. */
 const CALLS: Record<GuestCall['op'], [CallKind, Read]> = {
-  exec: ['exec', readExec],
+  exec: ['exec', (stream, _, request) => readExec(stream, 'command' in request ? request.command.id : '')],
   wait: ['wait', readStatus],
   start: ['process', readProcess],
   getProcess: ['process', readProcess],
@@ -83,13 +83,16 @@ const CALLS: Record<GuestCall['op'], [CallKind, Read]> = {
   removeProcess: ['process', plain(NoResult)],
   listProcesses: ['process', readProcesses],
   releaseInherited: ['process', (stream, machine) => readResult(stream, NoResult).then(() => machine.noteHookRun())],
-  listServices: [
-    'process',
-    async (stream) => ({ items: await readList(stream, GuestService, LIMITS.services), nextCursor: null }),
-  ],
+  listServices: ['process', page(GuestService, MAX_SERVICES)],
   getService: ['process', plain(GuestService)],
   restartService: ['process', plain(GuestService)],
   awaitService: ['wait', plain(GuestService)],
+  runCode: ['code', readCode],
+  startCode: ['code', plain(GuestExecution)],
+  listContexts: ['code', page(GuestContext, LIMITS.codeContexts)],
+  resetContext: ['code', plain(GuestContext)],
+  interruptContext: ['code', plain(GuestContext)],
+  deleteContext: ['code', plain(NoResult)],
   stat: ['file', plain(GuestStatus)],
   mkdir: ['file', plain(GuestStatus)],
   move: ['file', plain(GuestStatus)],

@@ -1,10 +1,11 @@
 // Calls with a body of any size. It is checked and passed on piece by piece, so it takes little memory.
+import fs from 'node:fs'
 import type { ServerResponse } from 'node:http'
 import { pipeline } from 'node:stream/promises'
 import type { z } from 'zod'
 import { ApiError } from '../../protocol/errors.ts'
 import { Omissions } from '../../protocol/files.ts'
-import type { GuestDownload, GuestRequest, GuestUpload } from '../../protocol/guest.ts'
+import type { GuestDownload, GuestRequest, GuestTarget, GuestUpload } from '../../protocol/guest.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { encodeRequest, malformed, parseGuestJson, readResult } from '../channel/guest-call.ts'
 import { GuestEntry, GuestExtent, GuestMatch, GuestProgress, NoResult } from '../channel/guest-replies.ts'
@@ -42,16 +43,17 @@ async function begin(machine: Machine, request: GuestRequest, { last = true } = 
   return Object.assign(held, { stream, stalled: stall.signal, progressed: () => timer.refresh() })
 }
 
+async function* paced<Chunk>(transfer: Transfer, body: AsyncIterable<Chunk>): AsyncGenerator<Chunk> {
+  for await (const chunk of body) {
+    transfer.progressed()
+    yield chunk
+  }
+}
+
 /** A failure destroys the connection, so that half a body is never taken for the whole. */
 async function send(transfer: Transfer, body: AsyncIterable<Buffer | string>, response: ServerResponse): Promise<void> {
-  async function* paced(): AsyncGenerator<Buffer | string> {
-    for await (const chunk of body) {
-      transfer.progressed()
-      yield chunk
-    }
-  }
   // With the headers sent, the broken connection is the only report that can still be made.
-  await pipeline(paced(), response, { signal: transfer.stalled }).catch(() => response.destroy())
+  await pipeline(paced(transfer, body), response, { signal: transfer.stalled }).catch(() => response.destroy())
 }
 
 async function* exactly(stream: Stream, length: number): AsyncGenerator<Buffer> {
@@ -103,6 +105,22 @@ export async function download(machine: Machine, request: GuestDownload, respons
   const first = await body.next()
   if (!first.done) response.write(first.value)
   await send(transfer, body, response)
+}
+
+/** Copies a guest's file to one of the host's. `admit` is given its size first, and may throw. */
+export async function saveFile(
+  machine: Machine,
+  target: GuestTarget,
+  file: string,
+  admit: (bytes: number) => void,
+): Promise<void> {
+  using transfer = await begin(machine, { op: 'read', target, range: null })
+  const { length } = await readResult(transfer.stream, GuestExtent)
+  admit(length)
+  await pipeline(
+    paced(transfer, exactly(transfer.stream, length)),
+    fs.createWriteStream(file, { highWaterMark: 1 << 20 }),
+  )
 }
 
 /** If the body is cut, the stream is reset and the guest keeps the old file. */

@@ -6,6 +6,7 @@ import type { Log } from '../log.ts'
 import type { HostContext } from '../machines/context.ts'
 import type { Ledger } from '../machines/ledger.ts'
 import type { SnapshotStore } from '../snapshots/store.ts'
+import type { Upload } from './uploader.ts'
 
 const RETRY_MS = { first: 1000, most: 60_000 }
 
@@ -73,17 +74,27 @@ export class Backup {
   /** Resolves, with the latest snapshot, once that part of it is in R2. */
   flush(part: Part): Promise<Manifest> {
     return this.#uploads.add(async () => {
-      const [store, { signal }] = [this.#store, this.#closing]
-      const { id: sandboxId, projectId, epoch, durableAt } = this.#ledger.record
-      if (store.manifest.capturedAt === durableAt) return store.manifest
-      const startedMs = performance.now()
-      const status = () => this.#ledger.status([])
-      const manifest = await this.#host.uploader.upload({ sandboxId, projectId, epoch, store, part, status, signal })
-      signal.throwIfAborted()
+      if (this.#store.manifest.capturedAt === this.#ledger.record.durableAt) return this.#store.manifest
+      const manifest = await this.#upload(this.#store, part)
       if (part === 'whole') this.#ledger.note({ durableAt: manifest.capturedAt })
-      this.#log.info({ part, ms: Math.round(performance.now() - startedMs) }, 'uploaded')
       return manifest
     })
+  }
+
+  /** For a builder: the store is its own, but for the image that it has made. */
+  async sendImage(store: Upload['store']): Promise<void> {
+    await this.#uploads.add(() => this.#upload(store, 'image'))
+  }
+
+  async #upload(store: Upload['store'], part: Part): Promise<Manifest> {
+    const { signal } = this.#closing
+    const { id: sandboxId, projectId, epoch } = this.#ledger.record
+    const startedMs = performance.now()
+    const status = () => this.#ledger.status([])
+    const manifest = await this.#host.uploader.upload({ sandboxId, projectId, epoch, store, part, status, signal })
+    signal.throwIfAborted()
+    this.#log.info({ part, ms: Math.round(performance.now() - startedMs) }, 'uploaded')
+    return manifest
   }
 
   async close(reason?: Error): Promise<void> {

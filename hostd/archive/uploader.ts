@@ -22,7 +22,7 @@ export interface Upload {
   sandboxId: string
   projectId: string
   epoch: number
-  store: SnapshotStore
+  store: Pick<SnapshotStore, 'manifest' | 'pathOf'>
   part: Part
   status: () => MachineStatus
   signal: AbortSignal
@@ -33,7 +33,7 @@ interface OpenBlob extends Blob {
 }
 
 /** Open files stay readable when a later save drops them, and take no room on a full disk. */
-function openBlobs(store: SnapshotStore, opened: DisposableStack): OpenBlob[] {
+function openBlobs(store: Upload['store'], opened: DisposableStack): OpenBlob[] {
   return blobsOf(store.manifest).flatMap((blob) => {
     try {
       return { ...blob, descriptor: opened.adopt(fs.openSync(store.pathOf(blob), 'r'), fs.closeSync) }

@@ -1,5 +1,6 @@
 // A guest is hostile, so every reply has a schema with bounds. Each gives the form that the API shows.
 import { z } from 'zod'
+import { CodeContext, CodeError } from '../../protocol/code.ts'
 import type { Exit } from '../../protocol/exec.ts'
 import { Port } from '../../protocol/fields.ts'
 import { type DirEntry, type FileStatus, FileType, type Match } from '../../protocol/files.ts'
@@ -17,6 +18,8 @@ const GuestErrorCode = z.enum([
   'process_not_found',
   'service_not_found',
   'upload_not_found',
+  'context_not_found',
+  'execution_not_found',
   'file_conflict',
   'disk_full',
   'input_closed',
@@ -95,6 +98,11 @@ export const GuestService: z.ZodType<Service> = z.object({
   lastExit: GuestExit.transform(({ exitCode, signal, reason }): Exit => ({ exitCode, signal, reason })).nullable(),
   error: z.string().transform((text) => text.slice(0, 1000) || null),
 })
+
+export const GuestExecution = z.object({ id: Id, context: Id })
+/** The size of a record bounds its texts. */
+export const GuestCodeEnding = z.object({ error: CodeError.nullable(), truncated: z.boolean(), durationMs: Count })
+export const GuestContext = CodeContext.extend({ name: Id, processId: Id.transform((id) => id || null) })
 
 export const GuestExtent = z.object({ size: Count, offset: Count, length: Count })
 

@@ -1,6 +1,7 @@
 import fs from 'node:fs'
 import path from 'node:path'
 import type { Diff } from '../../protocol/checkpoints.ts'
+import { BASE_RECIPE } from '../../protocol/host-api.ts'
 import type { DiffSide, MachineDiff } from '../../protocol/host-archive.ts'
 import { isWithin } from '../../protocol/mounts.ts'
 import { Slots } from '../../protocol/slots.ts'
@@ -16,7 +17,7 @@ import { inspect } from './inspection.ts'
 import { compareProcesses, type Resident, takeCensus } from './processes.ts'
 
 const DIFFS_AT_ONCE = 2
-const INSPECTOR = { vcpus: 1, memoryMiB: 256, diskMiB: 1024 }
+const INSPECTOR = { recipe: BASE_RECIPE, size: { vcpus: 1, memoryMiB: 256, diskMiB: 1024 }, sudo: true }
 const SLOTS = [
   { disk: 'volume0', image: 'volume2' },
   { disk: 'volume1', image: 'volume3' },

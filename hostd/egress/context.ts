@@ -1,6 +1,6 @@
 import type { Link } from '../channel/link.ts'
 import type { Gate } from '../channel/tunnel.ts'
-import type { MachineRecord } from '../machines/records.ts'
+import type { Tenant } from '../machines/records.ts'
 import type { Trace } from '../trace/trace.ts'
 import type { Approvals } from './approvals.ts'
 import type { Outside } from './outside.ts'
@@ -11,7 +11,7 @@ import type { Refusal } from './refusal.ts'
 /** What the outbound connections of one sandbox share. Read `policy` and `record` afresh after an await. */
 export interface EgressContext {
   readonly policy: Policy
-  readonly record: MachineRecord
+  readonly record: Tenant
   readonly link: Link
   readonly gate: Gate
   readonly outside: Outside

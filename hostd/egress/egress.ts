@@ -8,7 +8,7 @@ import type { Link } from '../channel/link.ts'
 import type { Stream } from '../channel/stream.ts'
 import type { Gate } from '../channel/tunnel.ts'
 import type { Log } from '../log.ts'
-import type { MachineRecord } from '../machines/records.ts'
+import type { Tenant } from '../machines/records.ts'
 import type { Traffic } from '../machines/traffic.ts'
 import type { Trace } from '../trace/trace.ts'
 import { Approvals } from './approvals.ts'
@@ -30,11 +30,11 @@ const THROTTLE_STEP_MS = 1000
 
 interface Parts {
   link: Link
-  traffic: Traffic
+  traffic: Pick<Traffic, 'admit'>
   outside: Outside
   trace: Trace
   log: Log
-  record: () => MachineRecord
+  record: () => Tenant
 }
 
 /** All that lasts as long as one version of the policy. */
@@ -47,7 +47,7 @@ class Regime {
   readonly bytes: TokenBucket | null
   readonly positions = new Map<string, Map<string, number>>()
 
-  constructor({ network, networkVersion }: MachineRecord['settings']) {
+  constructor({ network, networkVersion }: Tenant['settings']) {
     const { connections, requestsPerSecond, bytesPerSecond } = network.limits ?? {}
     this.version = networkVersion
     this.policy = new Policy(network)
@@ -97,7 +97,7 @@ export class Egress implements EgressContext {
     this.approvals = new Approvals(parts.trace)
   }
 
-  get record(): MachineRecord {
+  get record(): Tenant {
     return this.#parts.record()
   }
 

@@ -2,7 +2,7 @@ import type { z } from 'zod'
 import { Har } from '../../protocol/har.ts'
 import { Loan, LOAN_MS, type LoanRequest } from '../../protocol/host-network.ts'
 import type { WorkerClient } from '../control/worker-client.ts'
-import type { MachineRecord } from '../machines/records.ts'
+import type { Tenant } from '../machines/records.ts'
 import { Tape } from './tape.ts'
 
 /** Values that are loaded once for all who ask, and dropped a minute after they were asked for. */
@@ -36,13 +36,13 @@ export class Loans {
   }
 
   /** The project's authority, and the secrets that the sandbox's settings name. */
-  loanOf({ id, projectId, epoch, settings }: MachineRecord): Promise<Loan> {
+  loanOf({ id, projectId, epoch, settings }: Tenant): Promise<Loan> {
     const key = `${id} ${epoch} ${settings.networkVersion} ${settings.secrets.join()}`
     return this.#loans.get(projectId, key, () => this.#ask('loan', { sandboxId: id, epoch }, Loan))
   }
 
   /** Shared by the project's sandboxes, of which a thousand may replay one recording. */
-  tapeOf({ id, projectId, epoch }: MachineRecord, name: string): Promise<Tape> {
+  tapeOf({ id, projectId, epoch }: Tenant, name: string): Promise<Tape> {
     const request = { sandboxId: id, epoch, name }
     return this.#tapes.get(
       projectId,

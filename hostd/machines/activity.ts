@@ -1,6 +1,6 @@
 import type { GuestWork } from '../channel/guest-replies.ts'
 
-const CALL_KINDS = ['exec', 'wait', 'output', 'process', 'file', 'preview'] as const
+const CALL_KINDS = ['exec', 'wait', 'output', 'process', 'code', 'file', 'preview'] as const
 export type CallKind = (typeof CALL_KINDS)[number]
 
 /** What can carry bytes: a terminal, an outbound connection, a preview's socket or a forwarded port. */
@@ -33,6 +33,8 @@ export class Activity {
   leasedUntilMs = -Infinity
   /** Whether nothing but a message on a preview's socket has wanted the sandbox since it woke. */
   isBrief = false
+  /** Rises whenever something outside the sandbox wants it. */
+  touches = 0
 
   get callCount(): number {
     return this.#calls.values().reduce((sum, count) => sum + count, 0)
@@ -52,6 +54,7 @@ export class Activity {
   }
 
   touch(nowMs: number): void {
+    this.touches++
     this.#lastActiveMs = nowMs
     this.#window = null
     this.#cpu = 'unknown'
@@ -78,6 +81,7 @@ export class Activity {
   moved(carrier: Carrier, nowMs: number): void {
     this.#lastActiveMs = nowMs
     this.#movedMs.set(carrier, nowMs)
+    if (carrier !== 'network') this.touches++
     if (carrier !== 'previewSocket') this.isBrief = false
   }
 

@@ -3,29 +3,35 @@ import type { CreateMachine, Stay } from '../../protocol/host-api.ts'
 import { blobsOf, layersOf, type Manifest, reshaped } from '../../protocol/snapshots.ts'
 import { faultPoint } from '../fault-point.ts'
 import { newMeter } from '../metering/meter.ts'
+import { baseSpecOf } from '../snapshots/base-builder.ts'
 import { writeManifest } from '../snapshots/manifest.ts'
 import { SnapshotStore } from '../snapshots/store.ts'
+import { sponsorOf } from '../templates/sponsor.ts'
 import type { HostContext } from './context.ts'
 import { Hold } from './lifecycle.ts'
 import type { MachineRecord } from './records.ts'
 
 /** Fills a new folder with all that a sandbox starts from: its template's base, or else its snapshot. A spare VM's is filled already. */
 export async function furnish(
-  { bases, fetcher }: HostContext,
-  { id: sandboxId, epoch }: Stay,
-  { projectId, manifest, settings }: CreateMachine,
+  host: HostContext,
+  stay: Stay,
+  request: CreateMachine,
   folder: string,
   signal: AbortSignal,
 ): Promise<Manifest> {
-  const borrower = { sandboxId, epoch, projectId, signal }
+  const { bases, fetcher } = host
+  const { projectId, manifest, settings } = request
+  const borrower = { sandboxId: stay.id, epoch: stay.epoch, projectId, signal }
   let store: SnapshotStore
   if (manifest) {
     fs.mkdirSync(folder)
     await fetcher.gather(borrower, blobsOf(manifest), folder)
     await writeManifest(folder, { ...manifest, lastTop: 0 })
     store = new SnapshotStore(folder)
+  } else if (fs.existsSync(folder)) {
+    store = new SnapshotStore(folder)
   } else {
-    store = fs.existsSync(folder) ? new SnapshotStore(folder) : await bases.clone(settings.size, folder)
+    store = await bases.clone(baseSpecOf(request), folder, sponsorOf(host, stay, request, signal))
   }
   await faultPoint(manifest ? 'arrive.fetched' : 'create.cloned')
   // A boot sees to the volumes of one that has no memory.
@@ -42,7 +48,7 @@ export async function furnish(
 
 export function newRecord(
   stay: Stay,
-  { manifest: durable, status, ...request }: CreateMachine,
+  { manifest: durable, status, recipe: _, ...request }: CreateMachine,
   manifest: Manifest,
 ): MachineRecord {
   const { stateReason = null, generation = 1, lastWake = null, recovery = null, state } = status?.condition ?? {}

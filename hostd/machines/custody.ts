@@ -9,6 +9,7 @@ import type { Guest } from './guest.ts'
 import type { Ledger } from './ledger.ts'
 import type { MachineRecord } from './records.ts'
 import type { Transitions } from './transitions.ts'
+import type { Workspace } from './workspace.ts'
 
 /** These move only a sandbox that is asleep. */
 const EVICTIONS = ['unused', 'diskFull']
@@ -27,6 +28,7 @@ interface Parts {
   ledger: Ledger
   transitions: Transitions
   backup: Backup
+  workspace: Workspace
   /** Runs a change in its turn. */
   change: <Result>(change: () => Result | Promise<Result>) => Promise<Result>
   /** Continues a sandbox that was stopped in the middle of work. */
@@ -57,7 +59,8 @@ export class Custody {
   }
 
   async hold({ hold, reason, upload }: MachineHold): Promise<Captured> {
-    const { change, ledger, guest, backup, goOn } = this.#parts
+    const { change, ledger, guest, backup, workspace, goOn } = this.#parts
+    if (workspace.isDue) await workspace.commit()
     await change(async () => {
       this.#requireWhole()
       const before = this.#record
@@ -122,7 +125,7 @@ export class Custody {
 
   /** Once this has succeeded the sandbox does not run here again, unless it is told to `stay`. */
   leave({ keep, reason }: MachineLeave): Promise<Left> {
-    const { change, ledger, guest, transitions } = this.#parts
+    const { change, ledger, guest, transitions, workspace } = this.#parts
     const stop = async (): Promise<void> => {
       const { phase, hold, stateReason, interrupted } = this.#record
       if (phase === 'running' && EVICTIONS.includes(reason)) throw new ApiError('wrong_state', 'The sandbox has woken.')
@@ -134,6 +137,7 @@ export class Custody {
     }
     return this.#departures.add(async () => {
       try {
+        if (reason === 'requested' && workspace.isDue) await workspace.commit()
         await change(stop)
         await faultPoint('leave.frozen')
         const captured = await this.#captured(keep ? 'whole' : null)

@@ -3,8 +3,6 @@ import { ApiError, hasCode, messageOf } from '../../protocol/errors.ts'
 import type { MachineSettings, MachineStatus } from '../../protocol/host-api.ts'
 import { Serial } from '../../protocol/serial.ts'
 import { Backup } from '../archive/backup.ts'
-import { ask } from '../channel/guest-call.ts'
-import { GuestWork } from '../channel/guest-replies.ts'
 import type { Link } from '../channel/link.ts'
 import { StreamReset } from '../channel/stream.ts'
 import { DriveRelay } from '../drives/relay.ts'
@@ -25,6 +23,8 @@ import { Ledger } from './ledger.ts'
 import type { MachineRecord } from './records.ts'
 import { Traffic } from './traffic.ts'
 import { Transitions } from './transitions.ts'
+import { WorkProbe } from './work-probe.ts'
+import { Workspace } from './workspace.ts'
 
 const MAX_CALLS = 256
 const MAX_QUEUED = 1024
@@ -33,7 +33,6 @@ const REPORT_EVERY_MS = 5000
 /** A sandbox that is called again within this time has not been saved in vain. */
 const SAVE_DELAY_MS = 1000
 const SAVE_RETRY_MS = 30_000
-const WORK_TIMEOUT_MS = 10_000
 
 /** One sandbox on this host. It decides when to change state, and a single queue orders the changes. */
 export class Machine {
@@ -54,12 +53,13 @@ export class Machine {
   readonly #guest: Guest
   readonly #ledger: Ledger
   readonly #transitions: Transitions
+  readonly #workspace: Workspace
+  readonly #probe = new WorkProbe()
   readonly #queue = new Serial()
   /** The idle check while it runs, and the save behind it while it is frozen. */
   #timer: NodeJS.Timeout | undefined
   /** The phase and run that the timer and the frozen cache were last set for. */
   #settledAs = ''
-  #isAskingGuest = false
   #wasSentToDisk = false
   #deleting: Promise<MachineStatus> | null = null
 
@@ -81,7 +81,8 @@ export class Machine {
       backup: this.backup,
       change,
     }
-    this.custody = new Custody({ ...inner, goOn: () => this.resumeIfInterrupted() })
+    this.#workspace = new Workspace(this.#guest.link, this.#ledger)
+    this.custody = new Custody({ ...inner, workspace: this.#workspace, goOn: () => this.resumeIfInterrupted() })
     const { custody, activity, events } = this
     this.checkpointer = new Checkpointer({ ...inner, host, custody, activity, events, log: this.#log })
     const drives = new DriveRelay(
@@ -164,8 +165,13 @@ export class Machine {
     await this.#request(() => this.#wake(startedMs, isFirst))
   }
 
-  /** Calls that are under way are carried through the standby, and then wake the sandbox again. */
   async standby(goal: 'frozen' | 'disk', reason: string): Promise<MachineStatus> {
+    if (this.#workspace.isDue) await this.#workspace.commit()
+    return this.#standby(goal, reason)
+  }
+
+  /** Calls that are under way are carried through the standby, and then wake the sandbox again. */
+  async #standby(goal: 'frozen' | 'disk', reason: string): Promise<MachineStatus> {
     this.#wasSentToDisk = goal === 'disk'
     try {
       return await this.#request(async () => {
@@ -364,23 +370,22 @@ export class Machine {
     this.#ledger.note()
   }
 
-  async #askGuestForWork(): Promise<void> {
-    const askedMs = performance.now()
-    this.#isAskingGuest = true
-    // A guest that is too busy to answer is kept awake by its CPU, and asked again.
-    const work = await ask(this.#guest.link, { op: 'work' }, GuestWork, WORK_TIMEOUT_MS).catch(() => null)
-    this.#isAskingGuest = false
-    this.activity.guestAnswered(askedMs, work)
+  async #fallAsleep(): Promise<void> {
+    const { touches } = this.activity
+    if (this.#workspace.isDue) await this.#workspace.commit()
+    const isWanted = this.activity.touches !== touches || this.activity.leasedUntilMs > performance.now()
+    // Another commit is for a standby, pause or stop that was asked for meanwhile, and needs the guest running.
+    if (!isWanted && !this.#workspace.isCommitting) await this.#standby('frozen', 'idle')
   }
 
   async #tick(): Promise<void> {
-    if (this.#queue.length > 0) return
-    if (!this.#isAskingGuest && this.activity.shouldAskGuest(performance.now())) void this.#askGuestForWork()
+    if (this.#queue.length > 0 || this.#workspace.isCommitting) return
+    void this.#probe.askIfDue(this.#guest.link, this.activity)
     this.activity.observe(performance.now(), () => this.#guest.vmm?.demandMs() ?? 0)
     const { settings, sinceMs, meter } = this.record
     if (Date.now() - sinceMs >= (settings.maxRunSeconds ?? Infinity) * 1000)
       await this.custody.hold({ hold: 'paused', reason: 'maxRunSeconds', upload: null }).then(() => this.backup.hurry())
-    else if (this.activity.isIdle(performance.now(), settings.idleSeconds)) await this.standby('frozen', 'idle')
+    else if (this.activity.isIdle(performance.now(), settings.idleSeconds)) await this.#fallAsleep()
     else if (Date.now() - meter.atMs >= REPORT_EVERY_MS) this.#report()
     else await this.checkpointer.captureIfDue()
   }

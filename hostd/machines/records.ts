@@ -12,7 +12,7 @@ const FORMAT = 1
 /** Each event has the whole status, so when the Worker is away for long the oldest can go. */
 const MAX_EVENTS_PER_SANDBOX = 100
 
-export const MachineRecord = CreateMachine.omit({ manifest: true, status: true }).extend({
+export const MachineRecord = CreateMachine.omit({ recipe: true, manifest: true, status: true }).extend({
   id: z.string(),
   ...MachineStatus.pick({ epoch: true, seq: true, sinceMs: true, hardware: true }).shape,
   phase: Phase,
@@ -34,6 +34,9 @@ export const MachineRecord = CreateMachine.omit({ manifest: true, status: true }
   meter: Meter,
 })
 export type MachineRecord = z.infer<typeof MachineRecord>
+
+/** What a way out needs to know of its sandbox. */
+export type Tenant = Pick<MachineRecord, 'id' | 'projectId' | 'epoch' | 'settings'>
 
 const Row = z.object({ json: z.string() })
 

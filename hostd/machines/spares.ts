@@ -1,17 +1,17 @@
-import { randomUUID } from 'node:crypto'
 import fs from 'node:fs'
 import type { CreateMachine } from '../../protocol/host-api.ts'
-import type { Size } from '../../protocol/sandboxes.ts'
+import { rehearse } from '../channel/errands.ts'
 import { ask } from '../channel/guest-call.ts'
-import { GuestExecResult, NoResult } from '../channel/guest-replies.ts'
+import { NoResult } from '../channel/guest-replies.ts'
 import { Link } from '../channel/link.ts'
 import { remove, scratchPath } from '../durable-files.ts'
 import type { Log } from '../log.ts'
 import { Pool } from '../pool.ts'
+import { type BaseSpec, baseSpecOf } from '../snapshots/base-builder.ts'
 import type { Bases } from '../snapshots/bases.ts'
 import type { Restorer } from '../snapshots/restorer.ts'
 import type { Vmm } from '../vmm/vmm.ts'
-import { identityOf } from './preparation.ts'
+import { placeholderPreparation } from './preparation.ts'
 
 /** The private memory of a VM that has run one command. */
 export const SPARE_BYTES = 45 << 20
@@ -20,7 +20,7 @@ const REHEARSAL_TIMEOUT_MS = 30_000
 interface Spec {
   projectId: string
   authority: string
-  size: Size
+  base: BaseSpec
 }
 
 export interface Spare {
@@ -40,20 +40,22 @@ interface Parts {
 }
 
 /** Goes through what a new sandbox does first, so that its pages are mapped and, under emulation, its code is translated. */
-async function rehearse(vmm: Vmm, authority: string): Promise<void> {
+async function runIn(vmm: Vmm, authority: string): Promise<void> {
   const link = new Link(() => {})
   void vmm.ended.then((reason) => link.restart(new Error(reason)))
   link.connect(vmm.channel)
   await vmm.run()
   link.control({ op: 'resume', unixMs: Date.now(), staysFrozen: true })
   link.release()
-  const identity = identityOf('spare', authority)
-  const preparation = { identity, life: 'spare', killsExecs: false, holdsInherited: false, mounts: [] }
-  await ask(link, { op: 'prepare', preparation }, NoResult, REHEARSAL_TIMEOUT_MS)
-  const command = { id: randomUUID(), argv: ['/bin/true'], user: 'user', sudo: true }
-  await ask(link, { op: 'exec', command }, GuestExecResult, REHEARSAL_TIMEOUT_MS)
+  await ask(
+    link,
+    { op: 'prepare', preparation: placeholderPreparation('spare', authority) },
+    NoResult,
+    REHEARSAL_TIMEOUT_MS,
+  )
+  await rehearse(link, { argv: ['/bin/true'] }, REHEARSAL_TIMEOUT_MS)
   link.control({ op: 'suspend' })
-  await ask(link, { op: 'removeProcess', id: command.id }, NoResult, REHEARSAL_TIMEOUT_MS)
+  await ask(link, { op: 'ping' }, NoResult, REHEARSAL_TIMEOUT_MS)
   link.disconnect()
   await vmm.pause()
 }
@@ -63,7 +65,7 @@ async function discard({ vmm, folder }: Spare): Promise<void> {
   await remove(folder)
 }
 
-/** VMs that are restored from a base ahead of a project's next create. None has run a user's code. */
+/** VMs that are restored from a base ahead of a project's next create. None has run a sandbox's code. */
 export class Spares {
   readonly pool: Pool<Spec, Spare>
   readonly #parts: Parts
@@ -76,27 +78,28 @@ export class Spares {
     fs.mkdirSync(folder)
   }
 
-  async #make({ projectId, authority, size }: Spec): Promise<Spare> {
+  async #make({ projectId, authority, base }: Spec): Promise<Spare> {
     const { bases, restorer, log } = this.#parts
     const folder = scratchPath(this.#parts.folder)
     await using undo = new AsyncDisposableStack()
     undo.defer(() => remove(folder))
-    const store = await bases.clone(size, folder)
+    const store = await bases.clone(base, folder)
     const { memory } = store.manifest
     const memoryFile = async (): Promise<string | null> =>
       memory?.base ? bases.memoryFile(projectId, store, memory.base) : null
     const mapped = await memoryFile()
     const vmm = undo.adopt(await restorer.restore(projectId, store), (made) => made.kill())
-    await rehearse(vmm, authority)
+    await runIn(vmm, authority)
     undo.move()
-    log.info({ vmm: vmm.handle.pid, ...size }, 'made a spare VM')
+    log.info({ vmm: vmm.handle.pid, ...base.size }, 'made a spare VM')
     return { folder, vmm, isIntact: async () => (await memoryFile()) === mapped }
   }
 
   /** Moves a spare's files to a new folder. Null if there is none that fits. */
-  async take({ projectId, authority, settings, manifest, status }: CreateMachine, folder: string): Promise<Vmm | null> {
+  async take(request: CreateMachine, folder: string): Promise<Vmm | null> {
+    const { projectId, authority, settings, manifest, status } = request
     if (manifest || status || settings.volumes.length > 0) return null
-    const spare = await this.pool.take({ projectId, authority, size: settings.size })
+    const spare = await this.pool.take({ projectId, authority, base: baseSpecOf(request) })
     if (!spare) return null
     await using undo = new AsyncDisposableStack()
     undo.defer(() => discard(spare))

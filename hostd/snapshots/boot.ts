@@ -1,8 +1,9 @@
 import { addAbortListener } from 'node:events'
-import { ApiError, messageOf } from '../../protocol/errors.ts'
+import { ApiError, hasCode, messageOf } from '../../protocol/errors.ts'
 import { ask } from '../channel/guest-call.ts'
 import { NoResult } from '../channel/guest-replies.ts'
 import { Link } from '../channel/link.ts'
+import type { Stream } from '../channel/stream.ts'
 import type { Hypervisor, Vmm } from '../vmm/vmm.ts'
 import type { SnapshotStore } from './store.ts'
 
@@ -18,6 +19,7 @@ function lastWords(consoleText: string): string {
 interface BootOptions {
   timeoutMs?: number
   prepare?: (link: Link) => Promise<void>
+  onStream?: (stream: Stream) => void
   signal?: AbortSignal
 }
 
@@ -25,12 +27,12 @@ interface BootOptions {
 export async function bootGuest(
   store: SnapshotStore,
   hypervisor: Hypervisor,
-  { timeoutMs = BOOT_TIMEOUT_MS, prepare, signal }: BootOptions = {},
+  { timeoutMs = BOOT_TIMEOUT_MS, prepare, onStream, signal }: BootOptions = {},
 ): Promise<Vmm> {
   const { hardware, size, image, kernel, initramfs } = store.manifest
   const boot = { kernel: store.pathOf(kernel), initramfs: store.pathOf(initramfs) }
   const vmm = await hypervisor.start({ hardware, size, image: store.pathOf(image), memoryFile: null, boot })
-  const link = new Link(() => {})
+  const link = new Link(() => {}, onStream)
   void vmm.ended.then((reason) => link.restart(new Error(reason)))
   using _listener = signal && addAbortListener(signal, () => link.restart(new Error('it was given up')))
   try {
@@ -48,6 +50,7 @@ export async function bootGuest(
     const words = lastWords(await vmm.readConsole())
     await vmm.kill()
     signal?.throwIfAborted()
+    if (hasCode(error, 'service_not_ready')) throw error
     throw new ApiError('guest_error', `The guest did not boot: ${messageOf(error)} ${words}`.trim(), { cause: error })
   }
 }

@@ -1,6 +1,6 @@
 import fs from 'node:fs'
 import path from 'node:path'
-import type { GuestFiles } from '../../protocol/guest-files.ts'
+import type { GuestFile, GuestFiles } from '../../protocol/guest-files.ts'
 import type { Blob } from '../../protocol/snapshots.ts'
 import { flush, hasErrno, remove, scratch } from '../durable-files.ts'
 import { isIntact } from './blobs.ts'
@@ -11,9 +11,10 @@ export interface BootFiles {
   kernel: Blob
   initramfs: Blob
   image: Blob
+  templateProgram: GuestFiles['templateProgram']
 }
 
-async function importFile({ path: source, sha256 }: GuestFiles['kernel'], folder: string): Promise<Blob> {
+export async function importFile({ path: source, sha256 }: GuestFile, folder: string): Promise<Blob> {
   const target = path.join(folder, sha256)
   if (!fs.existsSync(target)) {
     await using draft = scratch(folder)
@@ -41,5 +42,6 @@ export async function importBootFiles(files: GuestFiles, folder: string): Promis
     kernel: await importFile(files.kernel, folder),
     initramfs: await importFile(files.initramfs, folder),
     image,
+    templateProgram: files.templateProgram,
   }
 }

@@ -1,7 +1,7 @@
 // What the trace says of the calls that reach a guest. It never has variables, input or the content of a file.
 import { z } from 'zod'
 import { ApiError } from '../../protocol/errors.ts'
-import type { GuestCommand, GuestRequest } from '../../protocol/guest.ts'
+import type { GuestCell, GuestCommand, GuestRequest } from '../../protocol/guest.ts'
 import type { Trace, TraceFields } from './trace.ts'
 
 const MAX_COMMAND_LENGTH = 2000
@@ -13,10 +13,19 @@ const Ending = z.object({
   durationMs: z.number().nullable(),
 })
 
+const CodeEnding = z.object({ error: z.object({ name: z.string() }).nullable(), durationMs: z.number() })
+
+function shortened(text: string): string {
+  return text.length > MAX_COMMAND_LENGTH ? `${text.slice(0, MAX_COMMAND_LENGTH).toWellFormed()}…` : text
+}
+
 function ofCommand({ id, script, argv = [], user, cwd }: GuestCommand): object {
-  const cmd = script ?? argv.join(' ')
-  const shown = cmd.length > MAX_COMMAND_LENGTH ? `${cmd.slice(0, MAX_COMMAND_LENGTH).toWellFormed()}…` : cmd
-  return { processId: id, cmd: shown, user, cwd }
+  return { processId: id, cmd: shortened(script ?? argv.join(' ')), user, cwd }
+}
+
+function ofCell(executionId: string, { language, context, code = '' }: GuestCell, result: unknown): object {
+  const { error, durationMs } = CodeEnding.safeParse(result).data ?? {}
+  return { executionId, language, context, code: shortened(code), raised: error?.name.slice(0, 200), durationMs }
 }
 
 /** A guest does not announce that a process has ended, so the first answer that shows it is traced. */
@@ -30,6 +39,7 @@ function describeCall(request: GuestRequest, result?: unknown): TraceFields | nu
   const { op } = request
   if (op === 'exec') return { type: 'exec', ...ofCommand(request.command), ...Ending.safeParse(result).data }
   if (op === 'start') return { type: 'process', ...ofCommand(request.command) }
+  if (op === 'runCode' || op === 'startCode') return { type: 'code', ...ofCell(request.id, request.cell, result) }
   if (op === 'signal') return { type: 'signal', processId: request.id, signal: request.signal }
   if (op === 'completeUpload') return { type: 'file', op, uploadId: request.id, bytes: request.size }
   if (!('target' in request)) return null

@@ -89,7 +89,7 @@ test.each([
 })
 
 test('other refusals have their own status and code', async () => {
-  expect(await create({ template: 'other' })).toMatchObject(failure(404, 'not_found', /template "other"/))
+  expect(await create({ template: 'other' })).toMatchObject(failure(404, 'template_not_found', /template "other"/))
   expect(await create({ region: 'moon' })).toMatchObject(failure(503, 'no_capacity', /"moon"/))
   expect(await create(' '.repeat((8 << 20) + 1))).toMatchObject(failure(413, 'too_large'))
   expect(await create({}, {}, '?existng=reuse')).toMatchObject(

@@ -48,8 +48,9 @@ const VALID = {
   port: 80,
   checkpoint: 'a',
   sizeMiB: 128,
+  code: '1',
 }
-const PREFIXES = { process: 'pr', upload: 'up', lease: 'ls', preview: 'pv', approval: 'ap' }
+const PREFIXES = { process: 'pr', upload: 'up', lease: 'ls', preview: 'pv', approval: 'ap', execution: 'ex' }
 
 function call({ method, template, queried, fields }, key, reference = sandbox.id) {
   const valid = (names) => Object.fromEntries(names.map((name) => [name, VALID[name]]))

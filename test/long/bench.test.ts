@@ -23,6 +23,8 @@ test('the benchmark reports each measure, and a figure for each target', async (
       'rollback',
       'keystroke echo',
       '1,000 small files in, as a folder',
+      'create and first request, from a template',
+      'later cell',
       'fleet: lease renewal',
     ]),
   )

@@ -125,7 +125,16 @@ export class History {
           generation: conditionOf(record).generation + 1,
         } as const
         const parted = adrift(record, Date.now(), { condition, durable })
-        return { ...parted, hook: hookOf(likeness.hook), appliedPlan: '', isWakeDue: false, lastRollback: callId }
+        const { template, templateVersion } = likeness.settings
+        const settings = { ...record.settings, template, templateVersion }
+        return {
+          ...parted,
+          settings,
+          hook: hookOf(likeness.hook),
+          appliedPlan: '',
+          isWakeDue: false,
+          lastRollback: callId,
+        }
       })
       collector.add({ type: 'rollback', checkpointId: likeness.checkpointId })
       return lifecycle.goOn()

@@ -1,28 +1,12 @@
 import { ApiError, hasCode, messageOf } from '../../protocol/errors.ts'
 import { ExecResult } from '../../protocol/exec.ts'
 import { Captured, type MachineHold } from '../../protocol/host-archive.ts'
-import { LIMITS } from '../../protocol/limits.ts'
 import { type GuestOrder, toRun } from '../relay/commands.ts'
-import { type GuestOperation, performInGuest, toOperation } from '../relay/operation.ts'
+import { performToEnd } from '../relay/operation.ts'
 import type { HostLink } from '../sandboxes/host-link.ts'
 import type { RecordStore } from '../sandboxes/record.ts'
 
 const SHOWN_LENGTH = 500
-
-async function perform(store: RecordStore, link: HostLink, order: GuestOrder): Promise<unknown> {
-  let operation = toOperation(store, order)
-  const revise = async (revised: GuestOperation): Promise<void> => void (operation = revised)
-  for (let isFirst = true; ; isFirst = false) {
-    const ended = await performInGuest(
-      store,
-      link,
-      operation,
-      { isFirst, deadlineMs: Date.now() + LIMITS.callWaitMs, revise },
-      'hook',
-    )
-    if (ended) return ended.result
-  }
-}
 
 function failureOf({ reason, exitCode, stderr }: ExecResult): string | null {
   if (exitCode === 0) return null
@@ -37,14 +21,15 @@ export async function runHook(store: RecordStore, link: HostLink): Promise<void>
   const { hook, epoch } = store.record
   if (!hook) return
   const { processId, isDue: _, hasFailed, ...command } = hook
+  const perform = (order: GuestOrder): Promise<unknown> => performToEnd(store, link, order, 'hook')
   let failure: string | null = null
   try {
-    if (!hasFailed) failure = failureOf(ExecResult.parse(await perform(store, link, toRun('exec', command, processId))))
+    if (!hasFailed) failure = failureOf(ExecResult.parse(await perform(toRun('exec', command, processId))))
   } catch (error) {
     if (!hasCode(error, 'invalid_request')) throw error
     failure = messageOf(error)
   }
-  if (failure === null) await perform(store, link, { request: { op: 'releaseInherited' } })
+  if (failure === null) await perform({ request: { op: 'releaseInherited' } })
   // After a move it is asked for again, and joins its own run if the snapshot has that.
   if (store.record.epoch !== epoch) return
   store.update({ hook: failure === null ? { ...hook, isDue: false } : { ...hook, hasFailed: true } })

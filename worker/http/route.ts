@@ -99,10 +99,10 @@ function document({
       ...(content && { body: { content } }),
     },
     responses: {
-      ...Object.fromEntries(successes),
       ...((isPost || path.includes('{sandbox}/')) && {
         202: { description: 'Unfinished after 60 s: GET the URL', ...contentOf(Pending) },
       }),
+      ...Object.fromEntries(successes),
       default: { description: 'An error', ...contentOf(ErrorBody) },
     },
   }

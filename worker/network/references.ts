@@ -1,7 +1,8 @@
 // What a sandbox's settings name of its project's secrets and recordings.
 import { ApiError } from '../../protocol/errors.ts'
-import { patternsOverlap } from '../../protocol/host-names.ts'
+import { matchesHost, patternsOverlap } from '../../protocol/host-names.ts'
 import { hostsOf, type Network, secretsOf } from '../../protocol/network.ts'
+import { secretsOfSource, type Source } from '../../protocol/source.ts'
 import type { HostRoute } from '../hosts/host-client.ts'
 import type { Library } from '../recordings/library.ts'
 import type { SandboxRecord } from '../sandboxes/record.ts'
@@ -12,10 +13,16 @@ const MAX_RECORDINGS = 20
 export interface References {
   network?: Network
   secrets?: Record<string, string>
+  source?: Pick<Source, 'git' | 'tarball'> | null
 }
 
-export function secretsNamed({ network, secrets = {} }: References): string[] {
-  return [...new Set([...Object.values(secrets), ...(network?.rules.flatMap(secretsOf) ?? [])])]
+/** Those whose placeholders a guest has. */
+export function secretsGiven({ secrets = {}, source }: References): string[] {
+  return [...Object.values(secrets), ...secretsOfSource(source)]
+}
+
+export function secretsNamed(references: References): string[] {
+  return [...new Set([...secretsGiven(references), ...(references.network?.rules.flatMap(secretsOf) ?? [])])]
 }
 
 export function recordingsNamed({ network }: References): string[] {
@@ -49,6 +56,12 @@ export async function checkReferences(references: References, vault: Vault, libr
   const missing = secretsNamed(references).find((name) => !vault.find(name))
   if (missing)
     throw invalid(`This project has no secret "${missing}". Store it first, with PUT /v1/secrets/${missing}.`)
+  const { url, secret } = references.source?.git ?? references.source?.tarball ?? {}
+  const hosts = secret ? (vault.find(secret)?.hosts ?? []) : null
+  if (url && hosts?.every((pattern) => !matchesHost(pattern, new URL(url).hostname)))
+    throw invalid(
+      `The secret "${secret}" can be sent only to ${hosts.join(', ')}, and not to ${new URL(url).hostname}.`,
+    )
   for (const [index, rule] of references.network?.rules.entries() ?? []) {
     for (const name of secretsOf(rule)) {
       const bound = vault.find(name)?.hosts ?? []

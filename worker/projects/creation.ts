@@ -3,20 +3,23 @@ import { newId } from '../../protocol/ids.ts'
 import { type Mount, Mounts } from '../../protocol/mounts.ts'
 import { parseInput } from '../../protocol/parse.ts'
 import type { CreateSandbox } from '../../protocol/sandboxes.ts'
-import { blobsOf } from '../../protocol/snapshots.ts'
+import { type Blob, blobsOf } from '../../protocol/snapshots.ts'
 import { requirePinned, setOf } from '../archive/archive.ts'
 import type { Try } from '../calls/calls.ts'
 import { faultPoint } from '../fault-point.ts'
 import { type Reply, unwrap } from '../http/outcome.ts'
 import { checkReferences, requireApart } from '../network/references.ts'
 import { Library } from '../recordings/library.ts'
-import { type Likeness, privateCopies, settle } from '../sandboxes/birth.ts'
+import { type AttachedVolume, type Birth, type Likeness, privateCopies, settle } from '../sandboxes/birth.ts'
+import { blobsOfRecipe } from '../templates/templates.ts'
 import type { Holdings } from './holdings.ts'
 import type { CreateSandboxOperation, ProjectOperation } from './operations.ts'
 
 /** A reservation that is this old without word from its sandbox is looked into. */
 export const CONFIRM_WITHIN_MS = 30_000
 const REUSE_RETRY_MS = 50
+/** Stored caches have this size, so it cannot change unless they are dropped. */
+const CACHE_MIB = 65_536
 
 /** A checkpoint's volumes always come along, as copies. Its drives do unless the create has mounts of its own. */
 function mountsOf({ mounts }: CreateSandbox, likeness: Likeness | null): Mount[] {
@@ -27,14 +30,20 @@ function mountsOf({ mounts }: CreateSandbox, likeness: Likeness | null): Mount[]
   return parseInput(z.object({ mounts: Mounts }), { mounts: [...others, ...given] }).mounts
 }
 
+/** Where buildah keeps its layers. */
+function cacheVolume(layers: Blob[]): AttachedVolume {
+  const disk = { slot: 'volume0', attachment: 'build-cache', sizeMiB: CACHE_MIB, layers } as const
+  return { ...disk, name: 'build-cache', volumeId: null, path: '/var/lib/containers', readOnly: false }
+}
+
 /** Null if the call is unfinished at its deadline. */
 export async function createSandbox(
   holdings: Holdings,
   operation: CreateSandboxOperation,
   context: Try<ProjectOperation>,
 ): Promise<Reply | null> {
-  const { env, projectId, registry, vault, catalog, volumes, drives, references } = holdings
-  const { settings: request, reuse } = operation
+  const { env, projectId, registry, vault, catalog, volumes, drives, references, templates } = holdings
+  const { settings: request, reuse, purpose } = operation
   let { sandboxId: id } = operation
   requireApart(request.env, request.secrets)
   await checkReferences(request, vault, new Library(env, projectId))
@@ -60,11 +69,15 @@ export async function createSandbox(
       continue
     }
     const likeness = request.checkpoint === undefined ? null : await catalog.open(request.checkpoint)
-    const set = likeness && (await setOf(blobsOf(likeness.manifest)))
+    const { template, recipe } = templates.choose((!likeness && request.template) || 'base', {
+      isCheck: purpose?.role === 'check',
+    })
+    const blobs = likeness ? blobsOf(likeness.manifest) : blobsOfRecipe(recipe)
+    const set = blobs.length > 0 && (await setOf(blobs))
     if (holderOfName() !== undefined) continue
 
     // Nothing is changed until all has been checked.
-    const [settings, mounts] = [settle(request, likeness), mountsOf(request, likeness)]
+    const [settings, mounts] = [settle(request, likeness ?? template), mountsOf(request, likeness)]
     const attachments = {
       volumes: volumes.plan(id, mounts, privateCopies(likeness?.volumes ?? []), { isEphemeral: settings.ephemeral }),
       drives: drives.resolve(mounts),
@@ -79,7 +92,18 @@ export async function createSandbox(
     await faultPoint(env, 'create.reserved')
 
     const source = likeness && { ...likeness, checkpoint: likeness.checkpointId, forkedFrom: null }
-    const birth = { id, projectId, authority, settings, ...attachments, source, beginsInStandby: false }
+    const birth: Birth = {
+      id,
+      projectId,
+      authority,
+      settings,
+      ...attachments,
+      source,
+      beginsInStandby: false,
+      recipe,
+      fetchesSource: Boolean(request.source),
+      ...(purpose?.cache && { isBuilder: true, volumes: [cacheVolume(purpose.cache)] }),
+    }
     const created = unwrap(await env.SANDBOXES.getByName(id).create(birth))
     registry.confirm(id)
     return created

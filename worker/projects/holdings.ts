@@ -4,6 +4,8 @@ import { DriveNames } from '../drives/names.ts'
 import type { Env } from '../env.ts'
 import type { Sealer } from '../secrecy/sealer.ts'
 import { Vault } from '../secrets/vault.ts'
+import { Contexts } from '../templates/contexts.ts'
+import { Templates } from '../templates/templates.ts'
 import { Volumes } from '../volumes/volumes.ts'
 import { Registry } from './registry.ts'
 
@@ -19,6 +21,9 @@ export class Holdings {
   readonly catalog: Catalog
   readonly volumes: Volumes
   readonly drives: DriveNames
+  readonly templates: Templates
+  readonly contexts: Contexts
+  readonly sealer: Sealer
   /** Sets the alarm for whatever has come due. */
   readonly rearm: () => Promise<void>
   readonly #kv: SyncKvStorage
@@ -35,6 +40,9 @@ export class Holdings {
     this.catalog = new Catalog({ env, sql, sealer, references: this.references })
     this.volumes = new Volumes(sql, this.references)
     this.drives = new DriveNames(sql)
+    this.templates = new Templates(sql, this.references)
+    this.contexts = new Contexts(sql)
+    this.sealer = sealer
   }
 
   /** Known from the project's first POST on, which comes before it has anything to store. */

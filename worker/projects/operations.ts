@@ -1,6 +1,8 @@
 import type { CreateProject } from '../../protocol/accounts.ts'
 import type { CreateVolume } from '../../protocol/mounts.ts'
 import type { CreateSandbox } from '../../protocol/sandboxes.ts'
+import type { Blob } from '../../protocol/snapshots.ts'
+import type { BuildTemplate } from '../../protocol/templates.ts'
 import { callOf, replyOrPending } from '../calls/request.ts'
 import type { ForkOrder } from '../checkpoints/forks.ts'
 import type { HostDraft } from '../hosts/hosts.ts'
@@ -14,6 +16,8 @@ export interface CreateSandboxOperation {
   sandboxId: string
   settings: CreateSandbox
   reuse: boolean
+  /** For a sandbox of a build. A builder has its layer cache as a volume. */
+  purpose?: { role: 'builder' | 'check'; cache?: Blob[] }
 }
 
 /** The POSTs that belong to no sandbox. The operator's go to an object of the same class. */
@@ -22,6 +26,8 @@ export type ProjectOperation =
   | { kind: 'forkCheckpoint'; checkpoint: string; order: ForkOrder }
   | { kind: 'createVolume'; id: string; volume: CreateVolume }
   | { kind: 'createDrive'; id: string; name: string }
+  | { kind: 'buildTemplate'; id: string; build: BuildTemplate }
+  | { kind: 'createContext'; id: string }
   | { kind: 'createKey'; key: KeyDraft }
   | { kind: 'createProject'; project: CreateProject; key: KeyDraft }
   | { kind: 'addHost' | 'renewHostToken'; host: HostDraft }

@@ -7,7 +7,9 @@ import type { Loan } from '../../protocol/host-network.ts'
 import type { Mount, Volume } from '../../protocol/mounts.ts'
 import type { PutSecret, Secret } from '../../protocol/secrets.ts'
 import type { Blob } from '../../protocol/snapshots.ts'
+import type { Template } from '../../protocol/templates.ts'
 import { grantsFor, requirePinned, setOf, sweep } from '../archive/archive.ts'
+import type { BlobSet } from '../archive/references.ts'
 import { setAlarmBy } from '../calls/alarm.ts'
 import { type Call, Calls, type Try } from '../calls/calls.ts'
 import type { CheckpointDraft } from '../checkpoints/catalog.ts'
@@ -16,7 +18,7 @@ import { toTime } from '../database/database.ts'
 import type { Env } from '../env.ts'
 import type { HostRoute } from '../hosts/host-client.ts'
 import { addHost, renewHostToken } from '../hosts/hosts.ts'
-import { attempt, logFailure, type Outcome, type Reply, reply } from '../http/outcome.ts'
+import { attempt, logFailure, type Outcome, type Reply, reply, unwrap } from '../http/outcome.ts'
 import { storeKey } from '../keys/keys.ts'
 import { checkReferences, type References } from '../network/references.ts'
 import { Library } from '../recordings/library.ts'
@@ -25,6 +27,8 @@ import { notFound } from '../sandboxes/record.ts'
 import { Sealer } from '../secrecy/sealer.ts'
 import { Borrowers } from '../secrets/borrowers.ts'
 import { noSecret } from '../secrets/vault.ts'
+import { finishBuild, orderBuild, tendBuilds } from '../templates/builds.ts'
+import type { BuiltRecipe, Ending } from '../templates/templates.ts'
 import type { Parting } from '../volumes/volumes.ts'
 import { checkReservations, CONFIRM_WITHIN_MS, createSandbox } from './creation.ts'
 import { Holdings } from './holdings.ts'
@@ -33,7 +37,7 @@ import { storeProject } from './projects.ts'
 
 const RETRY_MS = 20_000
 
-/** Owns a project's names, quota, secrets, checkpoints, volumes and blobs, and the calls that belong to no one sandbox. */
+/** Owns a project's names, quota, secrets, checkpoints, volumes, templates and blobs, and the calls that belong to no one sandbox. */
 export class ProjectObject extends DurableObject<Env> {
   readonly #sealer = new Sealer(this.env, this.ctx.id)
   readonly #holdings: Holdings = new Holdings(this.env, this.ctx.storage, this.#sealer, () => this.#rearm())
@@ -41,6 +45,7 @@ export class ProjectObject extends DurableObject<Env> {
   readonly #vault = this.#holdings.vault
   readonly #blobs = this.#holdings.references
   readonly #catalog = this.#holdings.catalog
+  readonly #templates = this.#holdings.templates
   readonly #forks = new Forks(this.#holdings)
   readonly #borrowers = new Borrowers(this.env, this.ctx.storage.kv)
   readonly #calls = new Calls<ProjectOperation>(this.ctx.storage, this.#sealer, (operation, context) =>
@@ -206,6 +211,47 @@ export class ProjectObject extends DurableObject<Env> {
     return this.#changing(() => this.#holdings.drives.retire(reference))
   }
 
+  templates(query: PageQuery, name?: string): Promise<Outcome<Page<Template>>> {
+    return attempt(() => this.#templates.list(query, name))
+  }
+
+  template(reference: string): Promise<Outcome<Template>> {
+    return attempt(() => this.#templates.get(reference))
+  }
+
+  tagTemplate(reference: string, tag: string, version: number | null): Promise<Outcome<Template>> {
+    return attempt(() => this.#templates.tag(reference, tag, version))
+  }
+
+  deleteTemplate(reference: string): Promise<Outcome<void>> {
+    return this.#changing(() => this.#templates.delete(reference))
+  }
+
+  admitContextPart(id: string, index: number): Promise<Outcome<void>> {
+    return attempt(() => this.#holdings.contexts.admitPart(id, index))
+  }
+
+  /** For a build's object, as are the next four. */
+  buildCache(name: string): Blob[] {
+    return this.#templates.cacheOf(name)
+  }
+
+  imageWith(name: string, digest: string): Blob | null {
+    return this.#templates.imageWith(name, digest)
+  }
+
+  holdForBuild(id: string, set: BlobSet): Promise<Outcome<boolean>> {
+    return attempt(() => this.#templates.hold(id, set))
+  }
+
+  proposeRecipe(recipe: BuiltRecipe): void {
+    this.#templates.propose(recipe)
+  }
+
+  finishBuild(id: string, ending: Ending): Promise<Outcome<void>> {
+    return this.#changing(() => finishBuild(this.#holdings, id, ending))
+  }
+
   secrets(): Secret[] {
     return this.#vault.list()
   }
@@ -257,6 +303,7 @@ export class ProjectObject extends DurableObject<Env> {
       await this.#forks.tidy()
       await this.#catalog.retire()
       await drives.eraseDeleted(env)
+      await tendBuilds(this.#holdings)
       await sweep(env, projectId, this.#blobs)
     } catch (error) {
       return logFailure('unfinished work failed', error, { project: projectId })
@@ -270,7 +317,8 @@ export class ProjectObject extends DurableObject<Env> {
     const nowMs = Date.now()
     const times = [
       this.#registry.unconfirmed(nowMs).length > 0 ? nowMs + CONFIRM_WITHIN_MS : null,
-      this.#holdings.drives.hasDeleted ? nowMs : null,
+      this.#holdings.drives.hasDeleted || this.#templates.due(1).length > 0 ? nowMs : null,
+      this.#holdings.contexts.nextSweepMs(),
       this.#forks.nextCheckMs(),
       this.#catalog.nextExpiryMs(),
       this.#blobs.nextSweepMs(),
@@ -300,6 +348,10 @@ export class ProjectObject extends DurableObject<Env> {
         const { id, name } = operation
         return reply(await this.#holdings.drives.create(this.env, { id, name, createdAt: toTime(Date.now()) }), 201)
       }
+      case 'buildTemplate':
+        return reply(await orderBuild(this.#holdings, operation.id, operation.build), 202)
+      case 'createContext':
+        return reply(unwrap(await this.#changing(() => this.#holdings.contexts.create(operation.id))), 201)
       case 'createKey':
         return reply(await storeKey(this.env, operation.key), 201)
       case 'createProject':

@@ -21,12 +21,12 @@ export function toMs(seconds: number | undefined): number | undefined {
   return seconds === undefined ? undefined : Math.ceil(seconds * 1000)
 }
 
-function programOf(cmd: Cmd | undefined): Pick<GuestCommand, 'script' | 'argv'> {
+export function programOf(cmd: Cmd | undefined): Pick<GuestCommand, 'script' | 'argv'> {
   return Array.isArray(cmd) ? { argv: cmd } : { script: cmd }
 }
 
 export function toRun(op: 'exec' | 'start', settings: StartProcess, id = newId('process')): GuestOrder {
-  const { cmd, cwd, env, user = 'user', stdin, timeoutSeconds, pty, keepAwake, foreground } = settings
+  const { cmd, cwd, env, user, stdin, timeoutSeconds, pty, keepAwake, foreground } = settings
   const command = {
     ...programOf(cmd),
     id,
@@ -46,14 +46,7 @@ export function toSignal(id: string, { signal, tree }: SendSignal): GuestOrder {
   return { request: { op: 'signal', id, signal: signalNumber(signal) ?? 0, tree } }
 }
 
-function toService({
-  name,
-  cmd,
-  cwd,
-  user = 'user',
-  port,
-  restart = true,
-}: NamedService): GuestPlan['services'][number] {
+function toService({ name, cmd, cwd, user, port, restart = true }: NamedService): GuestPlan['services'][number] {
   const policy = restart === true ? 'on-failure' : restart || 'never'
   return { name, command: { ...programOf(cmd), cwd, user }, port: port ?? 0, restart: policy }
 }
@@ -78,6 +71,10 @@ export async function withSettings(store: RecordStore, request: GuestCall): Prom
         ...request,
         command: { ...request.command, sudo, env: { ...(await variables()), ...request.command.env } },
       }
+    case 'runCode':
+    case 'startCode':
+    case 'resetContext':
+      return { ...request, cell: { ...request.cell, sudo, env: { ...(await variables()), ...request.cell.env } } }
     case 'listServices':
     case 'getService':
     case 'restartService':

@@ -3,6 +3,7 @@ import type { ExecResult } from '../../protocol/exec.ts'
 import type { GuestCall } from '../../protocol/guest.ts'
 import { type MachineCall, MachineCallReply } from '../../protocol/host-api.ts'
 import { newId } from '../../protocol/ids.ts'
+import { LIMITS } from '../../protocol/limits.ts'
 import { INTERRUPTED } from '../../protocol/output.ts'
 import type { ProcessStatus } from '../../protocol/processes.ts'
 import type { Try } from '../calls/calls.ts'
@@ -17,6 +18,7 @@ const MIN_WAIT_MS = 1000
 const READS = new Set<GuestCall['op']>([
   'listProcesses',
   'getProcess',
+  'listContexts',
   'listServices',
   'getService',
   'awaitService',
@@ -29,6 +31,9 @@ const ONCE = new Set<GuestCall['op']>([
   'signal',
   'removeProcess',
   'restartService',
+  'resetContext',
+  'interruptContext',
+  'deleteContext',
   'move',
   'remove',
   'beginUpload',
@@ -146,5 +151,26 @@ export async function performInGuest(
     if (!maybeSent && error instanceof ApiError && error.retryAfterSeconds)
       await revise({ ...operation, isUnsent: true })
     throw error
+  }
+}
+
+/** For a call that the platform makes itself, and waits for however long it takes. */
+export async function performToEnd(
+  store: RecordStore,
+  link: HostLink,
+  order: GuestOrder,
+  reach: Reach = 'guest',
+): Promise<unknown> {
+  let operation = toOperation(store, order)
+  const revise = async (revised: GuestOperation): Promise<void> => void (operation = revised)
+  for (let isFirst = true; ; isFirst = false) {
+    const ended = await performInGuest(
+      store,
+      link,
+      operation,
+      { isFirst, deadlineMs: Date.now() + LIMITS.callWaitMs, revise },
+      reach,
+    )
+    if (ended) return ended.result
   }
 }

@@ -2,9 +2,11 @@
 import type { CreateCheckpoint, DiffQuery } from '../../protocol/checkpoints.ts'
 import { ApiError } from '../../protocol/errors.ts'
 import type { MachineStatus } from '../../protocol/host-api.ts'
+import { Captured, type MachineHold, type Part } from '../../protocol/host-archive.ts'
 import type { MachineAnswer } from '../../protocol/host-network.ts'
 import { AnsweredApproval } from '../../protocol/network.ts'
 import type { Tier } from '../../protocol/sandboxes.ts'
+import { Blob } from '../../protocol/snapshots.ts'
 import type { Try } from '../calls/calls.ts'
 import type { ForkOrder } from '../checkpoints/forks.ts'
 import { type Reply, reply } from '../http/outcome.ts'
@@ -31,6 +33,8 @@ type Action =
   | ({ kind: 'checkpoint'; id: string } & CreateCheckpoint)
   | { kind: 'fork'; order: ForkOrder }
   | ({ kind: 'diff'; callId: string } & DiffQuery)
+  | { kind: 'exportImage'; path: string }
+  | { kind: 'exportDisks'; part: Part }
 
 export type Operation = Action | GuestOperation
 export type SandboxRequest = Action | ({ kind: 'guest' } & GuestOrder)
@@ -86,6 +90,12 @@ export async function perform(
       return history.fork(operation.order)
     case 'diff':
       return reply(await history.diff(operation))
+    case 'exportImage':
+      return reply(await link.call('guest', { method: 'POST', path: '/export', json: { path: operation.path } }, Blob))
+    case 'exportDisks': {
+      const json: MachineHold = { hold: 'stopped', reason: 'built', upload: operation.part }
+      return reply((await link.call('host', { method: 'POST', path: '/hold', json }, Captured)).manifest)
+    }
     default: {
       const status = await transit(parts, operation)
       return reply(viewOf(store.record, status ?? undefined))

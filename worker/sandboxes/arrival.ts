@@ -1,5 +1,5 @@
 import { ApiError, hasCode, lost } from '../../protocol/errors.ts'
-import { type CreateMachine, MachineStatus } from '../../protocol/host-api.ts'
+import { BASE_RECIPE, type CreateMachine, MachineStatus } from '../../protocol/host-api.ts'
 import { hardwareNeeded } from '../../protocol/snapshots.ts'
 import type { Env } from '../env.ts'
 import { faultPoint } from '../fault-point.ts'
@@ -63,9 +63,9 @@ async function findHost({ env, store }: Parts, avoided: string[]): Promise<'none
 }
 
 async function handOver({ store, line }: Parts): Promise<void> {
-  const { projectId, authority, durable: manifest, status, hook, epoch, version } = store.record
+  const { projectId, authority, recipe = BASE_RECIPE, durable: manifest, status, hook, epoch, version } = store.record
   const settings = machineSettings(store.record)
-  const json: CreateMachine = { projectId, authority, settings, manifest, status, awaitsHook: hook !== null }
+  const json: CreateMachine = { projectId, authority, settings, recipe, manifest, status, awaitsHook: hook !== null }
   const arrived = await line.call({ method: 'PUT', json }, MachineStatus)
   const { host, ...current } = store.record
   // Settings that have changed meanwhile go with the next try, before anything can run.

@@ -3,10 +3,12 @@ import { z } from 'zod'
 import type { Copy, Hook } from '../../protocol/checkpoints.ts'
 import { ApiError } from '../../protocol/errors.ts'
 import { Env, Labels } from '../../protocol/fields.ts'
-import type { MountedDrive, MountedVolume } from '../../protocol/host-api.ts'
+import type { MountedDrive, MountedVolume, Recipe } from '../../protocol/host-api.ts'
 import { parseInput } from '../../protocol/parse.ts'
-import { type CreateSandbox, DEFAULT_SIZE, type Settled, type Size } from '../../protocol/sandboxes.ts'
+import type { CreateSandbox, Settled, Size } from '../../protocol/sandboxes.ts'
 import type { Manifest } from '../../protocol/snapshots.ts'
+import { inheritedSource } from '../../protocol/source.ts'
+import type { Template } from '../../protocol/templates.ts'
 import { requireApart } from '../network/references.ts'
 
 const Merged = z.object({ env: Env, labels: Labels })
@@ -47,6 +49,11 @@ export interface Birth extends Attachments {
   source:
     (Pick<Likeness, 'manifest' | 'hostId' | 'hook'> & { checkpoint: string | null; forkedFrom: string | null }) | null
   beginsInStandby: boolean
+  /** For one that has no `source` snapshot. */
+  recipe?: Recipe
+  /** Whether its workspace has yet to be filled. */
+  fetchesSource?: boolean
+  isBuilder?: boolean
 }
 
 export function sizeOf({ vcpus, memoryMiB, diskMiB }: Size): Size {
@@ -66,18 +73,41 @@ export function privateCopies(volumes: AttachedVolume[]): AttachedVolume[] {
   return volumes.map((volume) => ({ ...volume, volumeId: null, layers: [] }))
 }
 
-/** Fills in what a create has left open. */
-export function settle({ checkpoint: _, mounts: __, ...request }: CreateSandbox, likeness: Likeness | null): Settled {
-  const inherited = likeness?.settings ?? { ...DEFAULT_SIZE, region: 'default', services: [] }
+/** Fills in what a create has left open, from its checkpoint or else from its template. */
+export function settle({ checkpoint: _, mounts: __, ...request }: CreateSandbox, origin: Likeness | Template): Settled {
+  const likeness = 'manifest' in origin ? origin : null
+  const inherited =
+    'manifest' in origin
+      ? origin.settings
+      : {
+          ...sizeOf(origin),
+          template: origin.name,
+          templateVersion: origin.version,
+          source: null,
+          region: 'default',
+          services: [],
+        }
+  const { template, templateVersion } = inherited
   const { vcpus = inherited.vcpus, memoryMiB = inherited.memoryMiB, diskMiB = inherited.diskMiB } = request
   const { region = inherited.region, services = inherited.services } = request
+  const { source = inherited.source && inheritedSource(inherited.source) } = request
   const size = { vcpus, memoryMiB, diskMiB }
+  if (likeness && ![undefined, 'base', template].includes(request.template))
+    throw new ApiError('invalid_request', `The checkpoint is of the template "${template}". Leave the template out.`)
   if (likeness?.manifest.memory && describeSize(size) !== describeSize(inherited)) {
     const advice = 'Leave the sizes out, or use a checkpoint that is diskOnly.'
     throw new ApiError('invalid_request', `The checkpoint's memory needs ${describeSize(inherited)}. ${advice}`)
   }
-  if (likeness) requireNoShrinking(inherited.diskMiB, diskMiB)
-  return { ...request, ...size, region, services }
+  if ('manifest' in origin || origin.kind === 'compose') requireNoShrinking(inherited.diskMiB, diskMiB)
+  return {
+    ...request,
+    ...size,
+    template,
+    templateVersion,
+    source,
+    region,
+    services,
+  }
 }
 
 export function settingsOfCopy(parent: Settled, { name, env, labels, ephemeral = parent.ephemeral }: Copy): Settled {

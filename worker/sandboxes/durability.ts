@@ -12,6 +12,7 @@ const BLOBS_OF: Record<Part, (manifest: Manifest) => Blob[]> = {
   whole: blobsOf,
   disks: (manifest) => blobsOf(withoutMemory(manifest)),
   volumes: (manifest) => layersOf(manifest.volumes),
+  image: ({ image }) => [image],
 }
 
 export function requireTenant(record: SandboxRecord, hostId: string, epoch: number): void {
@@ -43,9 +44,9 @@ export class Durability {
     const store = this.#store
     return this.#turns.add(async () => {
       requireTenant(store.record, hostId, epoch)
-      requireUploads(store.record, 'be made durable')
-      const { id, durable } = store.record
+      const { id, durable, isBuilder } = store.record
       const pins = part === 'whole'
+      if (pins || !isBuilder) requireUploads(store.record, 'be made durable')
       if (pins && durable && manifest.capturedAt < durable.capturedAt)
         throw new ApiError('stale_epoch', 'A later snapshot is durable already.')
       const grants = unwrap(await this.#project.offerBlobs(id, BLOBS_OF[part](manifest), uploaded, { pins }))

@@ -5,6 +5,7 @@ import { toTime } from '../database/database.ts'
 import { faultPoint } from '../fault-point.ts'
 import { type Reply, reply, unwrap } from '../http/outcome.ts'
 import { applyPlan } from '../services/plan.ts'
+import { fetchSource } from '../source/fetch.ts'
 import type { Parting } from '../volumes/volumes.ts'
 import type { Birth } from './birth.ts'
 import { removeCopy } from './host-line.ts'
@@ -66,15 +67,16 @@ export class Provisioning {
     }
   }
 
-  async #start({ source, beginsInStandby }: Birth): Promise<void> {
+  async #start({ source, beginsInStandby, fetchesSource, settings }: Birth): Promise<void> {
     const { env, store, moves, link, listing } = this.#parts
     if (!beginsInStandby) await (source ? link.wake() : moves.bring())
     await faultPoint(env, 'create.started')
     if (store.record.stage === 'deleting') throw notFound()
+    if (fetchesSource && settings.source) await fetchSource(store, link, settings.source)
     await applyPlan(store, link)
     await listing.publish({ stage: 'live' })
     if (store.record.stage !== 'creating') throw notFound()
-    store.update({ stage: 'live' })
+    store.update({ stage: 'live', recipe: undefined })
     await this.#parts.watchExpiry()
   }
 

@@ -1,13 +1,15 @@
 import type { Hook } from '../../protocol/checkpoints.ts'
 import { ApiError } from '../../protocol/errors.ts'
-import type { MachineSettings, MachineStatus } from '../../protocol/host-api.ts'
+import type { MachineSettings, MachineStatus, Recipe } from '../../protocol/host-api.ts'
 import { newId } from '../../protocol/ids.ts'
 import type { Mount } from '../../protocol/mounts.ts'
 import type { Condition, Sandbox, Settled } from '../../protocol/sandboxes.ts'
 import { hardwareNeeded, type Manifest, ownBytes, withoutExecs } from '../../protocol/snapshots.ts'
+import { DEFAULT_WORKSPACE, shownSource } from '../../protocol/source.ts'
 import { addUsage, mergeUsage, NO_USAGE, type Usage } from '../../protocol/usage.ts'
 import { toTime } from '../database/database.ts'
 import type { StoredLease } from '../leases/leases.ts'
+import { secretsGiven } from '../network/references.ts'
 import type { StoredPreview } from '../previews/previews.ts'
 import type { Sealer } from '../secrecy/sealer.ts'
 import { type Attachments, type Birth, sizeOf } from './birth.ts'
@@ -22,6 +24,10 @@ export interface SandboxRecord extends Attachments {
   checkpoint: string | null
   forkedFrom: string | null
   stage: 'creating' | 'live' | 'deleting'
+  /** What it is made from, until it is live. */
+  recipe?: Recipe
+  /** It is ephemeral, and yet uploads what a build asks of it. */
+  isBuilder?: boolean
   /** Of `env`, the names alone. */
   settings: Omit<Settled, 'env'> & { env: string[] }
   /** Rises with each patch; `settledVersion` is the last that the project, the host and D1 all have. */
@@ -86,7 +92,8 @@ function firstStatus(manifest: Manifest): MachineStatus {
   }
 }
 
-export function newRecord({ id, projectId, authority, volumes, drives, source, settings }: Birth): SandboxRecord {
+export function newRecord(birth: Birth): SandboxRecord {
+  const { id, projectId, authority, volumes, drives, source, settings, recipe, isBuilder } = birth
   return {
     format: 1,
     id,
@@ -96,6 +103,8 @@ export function newRecord({ id, projectId, authority, volumes, drives, source, s
     checkpoint: source?.checkpoint ?? null,
     forkedFrom: source?.forkedFrom ?? null,
     stage: 'creating',
+    recipe,
+    isBuilder,
     settings: { ...settings, env: Object.keys(settings.env).toSorted() },
     volumes,
     drives,
@@ -141,6 +150,7 @@ export function viewOf(record: SandboxRecord, status = record.status): Sandbox {
   return {
     id,
     ...settings,
+    source: settings.source && shownSource(settings.source),
     mounts: mountsOf(record),
     copiedVolumes: volumes.filter(({ volumeId }) => volumeId === null).map(({ name }) => name),
     checkpoint,
@@ -161,6 +171,12 @@ export function usageOf({ status, lateUsage }: SandboxRecord, nowMs: number): Us
   return status ? addUsage(usageAt(status, nowMs), lateUsage) : NO_USAGE
 }
 
+function workspaceOf({ id, settings: { source } }: SandboxRecord): MachineSettings['workspace'] {
+  const autoCommit = source?.git?.autoCommit
+  const { ref = `refs/catnap/${id}`, push = false } = typeof autoCommit === 'object' ? autoCommit : {}
+  return source && { path: source.path ?? DEFAULT_WORKSPACE, sideRef: autoCommit ? ref : null, pushes: push }
+}
+
 export function machineSettings(record: SandboxRecord): MachineSettings {
   const { version, networkVersion, settings, leases, previews, volumes, drives } = record
   const { idleSeconds, maxRunSeconds, ephemeral, onHostLoss, onIncompatible, network } = settings
@@ -177,7 +193,10 @@ export function machineSettings(record: SandboxRecord): MachineSettings {
     onIncompatible,
     network,
     networkVersion,
-    secrets: Object.values(settings.secrets),
+    secrets: secretsGiven(settings),
+    sudo: settings.sudo,
+    serviceNames: settings.services.map(({ name }) => name),
+    workspace: workspaceOf(record),
     previewIds: previews.map(({ id }) => id),
   }
 }

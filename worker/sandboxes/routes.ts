@@ -56,8 +56,6 @@ export function addSandboxRoutes(app: App): void {
     async (input) => {
       const { body: settings } = input
       const reuse = input.query.existing === 'reuse'
-      if (settings.template !== 'base')
-        throw new ApiError('not_found', `There is no template "${settings.template}". Use "base".`)
       if (reuse && settings.name === null)
         throw new ApiError('invalid_request', 'existing=reuse needs a name in the body.')
       return callProject(input, { kind: 'createSandbox', sandboxId: newId('sandbox'), settings, reuse })

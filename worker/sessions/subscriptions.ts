@@ -155,7 +155,7 @@ export class Subscriptions {
       const json: MachineOutput = { ...position, follow: true, untilStandby: true }
       return { method: 'POST', path: '/output', json }
     }
-    const target = { path: position.path, user: 'user', sudo: this.#shared.store.record.settings.sudo }
+    const target = { path: position.path, sudo: this.#shared.store.record.settings.sudo }
     const json: MachineWatch = { ...position, target, untilStandby: true }
     return { method: 'POST', path: '/watch', json }
   }

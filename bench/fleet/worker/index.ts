@@ -8,11 +8,12 @@ import { settle, sizeOf } from '../../../worker/sandboxes/birth.ts'
 import { publishListing } from '../../../worker/sandboxes/listing.ts'
 import { conditionOf, newRecord, type SandboxRecord } from '../../../worker/sandboxes/record.ts'
 import { HARDWARE, Load } from '../load.ts'
+import { builtIn } from '../../../worker/templates/templates.ts'
 
 export { DriveObject, PlacementObject, ProjectObject, SandboxObject } from '../../../worker/index.ts'
 
 const AT_ONCE = 20
-const SETTINGS = settle(CreateSandbox.parse({}), null)
+const SETTINGS = settle(CreateSandbox.parse({}), builtIn('base').template)
 
 function sleeperOf(projectId: string, number: number): SandboxRecord {
   const settings = {
