@@ -16,6 +16,8 @@ test('a create with no body gives the defaults of the contract', async () => {
     id: expect.stringMatching(/^sb[a-z0-9]{20}$/),
     name: null,
     template: 'base',
+    templateVersion: null,
+    source: null,
     region: 'default',
     vcpus: 1,
     memoryMiB: 1024,

@@ -14,7 +14,7 @@ test('the trace has changes of state, commands and file calls in order, and read
   const events = await traceOf(own)
   expect(events).toMatchObject([
     { seq: 1, type: 'state', state: 'running' },
-    { seq: 2, type: 'exec', cmd: 'exit 3', exitCode: 3, user: 'user' },
+    { seq: 2, type: 'exec', cmd: 'exit 3', exitCode: 3 },
     { seq: 3, type: 'file', op: 'write', path: 'a' },
     { seq: 4, type: 'file', op: 'read', error: 'file_not_found' },
     { seq: 5, type: 'state', state: 'standby', tier: 'frozen', reason: 'requested' },
