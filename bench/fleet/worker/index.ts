@@ -10,7 +10,7 @@ import { conditionOf, newRecord, type SandboxRecord } from '../../../worker/sand
 import { HARDWARE, Load } from '../load.ts'
 import { builtIn } from '../../../worker/templates/templates.ts'
 
-export { DriveObject, PlacementObject, ProjectObject, SandboxObject } from '../../../worker/index.ts'
+export * from '../../../worker/index.ts'
 
 const AT_ONCE = 20
 const SETTINGS = settle(CreateSandbox.parse({}), builtIn('base').template)
