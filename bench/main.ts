@@ -15,6 +15,7 @@ import { measureInteractive } from './interactive.ts'
 import { measureProxy } from './network.ts'
 import { plotWakes } from './plot.ts'
 import { Report } from './report.ts'
+import { measureRuns } from './runs.ts'
 import { measureSnapshots, measureUploads } from './snapshots.ts'
 import { measureTemplates } from './templates.ts'
 import { measureWakes } from './wakes.ts'
@@ -29,6 +30,7 @@ const PARTS: Record<string, (bench: Bench) => Promise<void>> = {
   interactive: measureInteractive,
   proxy: measureProxy,
   templates: measureTemplates,
+  runs: measureRuns,
   fleet: measureFleet,
 }
 

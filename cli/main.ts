@@ -23,6 +23,9 @@ import { addDemoCommand } from './demo/command.ts'
 import { FAILED_STATUS } from './foreground.ts'
 import { isLeaving, leave } from './leaving.ts'
 import { printable } from './output.ts'
+import { addRunCommands } from './runs/runs.ts'
+import { addSimulationCommands } from './runs/simulations.ts'
+import { addTriggerCommands } from './runs/triggers.ts'
 import { addTemplateCommands } from './templates/commands.ts'
 
 const ownArguments = process.argv.slice(2, process.argv.includes('--') ? process.argv.indexOf('--') : undefined)
@@ -53,6 +56,9 @@ addNetworkCommands(sandbox)
 addPreviewCommands(sandbox)
 addCheckpointCommands(program)
 addTemplateCommands(program)
+addRunCommands(program)
+addTriggerCommands(program)
+addSimulationCommands(program)
 addStorageCommands(program)
 addSecretCommands(program)
 addManagementCommands(program)

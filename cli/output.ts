@@ -1,4 +1,5 @@
 import type { Command } from 'commander'
+import type { TraceEvent } from '../sdk/index.ts'
 
 export interface JsonOption {
   json?: boolean
@@ -56,4 +57,13 @@ export function printList<Item>(
   toRow: (item: Item) => Cell[],
 ): void {
   print(options, { items }, table([headings, ...items.map(toRow)]))
+}
+
+export function describeEvent({ seq, at, type, ...rest }: TraceEvent): string {
+  const details = Object.entries(rest).flatMap(([name, value]) =>
+    value === null
+      ? []
+      : `${name}=${typeof value === 'string' && /^[^\s"]+$/.test(value) ? value : JSON.stringify(value)}`,
+  )
+  return printable([seq, at, type, ...details].join(' '))
 }

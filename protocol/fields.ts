@@ -51,6 +51,14 @@ export const Title = z
   .max(200)
   .regex(/^\P{Cc}*$/u, 'must not contain control characters')
 
+export const WebUrl = z
+  .string()
+  .max(LIMITS.urlLength)
+  .refine((text) => {
+    const url = URL.parse(text)
+    return /^https?:$/.test(url?.protocol ?? '') && url?.username === '' && url.password === ''
+  }, 'must be an http or https URL without a user name or password')
+
 export const UserName = z.string().regex(/^[A-Za-z_][\w.-]{0,31}$/, 'must be a Linux user name')
 export const Path = systemText(LIMITS.pathBytes).min(1, 'must not be empty')
 

@@ -1,6 +1,7 @@
 // The calls to the guest agent, which guest/agent/calls.go mirrors.
 import type { ByteRange } from './files.ts'
 import type { Window } from './processes.ts'
+import type { GuestTestimony, GuestWatch } from './run-watch.ts'
 
 /** With neither a script nor an argv, it is a shell. */
 export interface GuestCommand {
@@ -43,6 +44,9 @@ export interface GuestCell extends Pick<GuestCommand, 'cwd' | 'env' | 'user' | '
 /** A call with one answer. Repeats with the same `once` join the first. */
 export type GuestCall = { once?: string } & (
   | { op: 'exec' | 'start'; command: GuestCommand & { id: string } }
+  | { op: 'startRun'; command: GuestCommand & { id: string }; watch: GuestWatch }
+  | { op: 'followRun'; id: string; offset: number; timeoutMs: number }
+  | { op: 'closeRun'; id: string }
   | { op: 'listProcesses' | 'releaseInherited' | 'listContexts' }
   | { op: 'runCode' | 'startCode' | 'resetContext'; id: string; cell: GuestCell }
   | { op: 'interruptContext' | 'deleteContext'; id: string }
@@ -89,6 +93,7 @@ export type GuestRequest =
   | GuestUpload
   | { op: 'ping' | 'sync' | 'work' | 'census' }
   | { op: 'followCode'; id: string }
+  | { op: 'witness'; id: string; testimony: GuestTestimony }
   | { op: 'prepare' | 'warm'; preparation: GuestPreparation }
   | { op: 'compare'; comparison: GuestComparison }
   | { op: 'dial'; port: number }

@@ -5,6 +5,7 @@ import type { GuestCall, GuestDownload, GuestUpload } from './guest.ts'
 import { Capacity } from './hosts.ts'
 import { idPattern } from './ids.ts'
 import { Network, OPEN_NETWORK } from './network.ts'
+import { WatchedRun } from './run-watch.ts'
 import { Condition, Size } from './sandboxes.ts'
 import { Blob, Hardware, Manifest, Repertoire, VolumeDisk } from './snapshots.ts'
 import { Usage } from './usage.ts'
@@ -40,6 +41,7 @@ export const MachineSettings = z.object({
   previewIds: z.array(z.string()).default([]),
   sudo: z.boolean().default(true),
   serviceNames: z.array(z.string()).default([]),
+  watchedRun: WatchedRun.nullable().default(null),
   /** With a `sideRef`, it is committed there before the sandbox sleeps. */
   workspace: z
     .object({ path: z.string(), sideRef: z.string().nullable(), pushes: z.boolean() })

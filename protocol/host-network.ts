@@ -15,6 +15,8 @@ export const LentSecret = z.object({
   hosts: z.array(z.string()),
   headers: z.array(z.string()),
   expiresAtMs: z.number().nullable(),
+  /** Why a value that has to be minted is empty. */
+  problem: z.string().optional(),
 })
 export type LentSecret = z.infer<typeof LentSecret>
 

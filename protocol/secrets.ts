@@ -1,5 +1,5 @@
 import { z } from 'zod'
-import { byteLength, EnvName, FutureTime, Name, Time } from './fields.ts'
+import { byteLength, EnvName, FutureTime, Name, Time, WebUrl } from './fields.ts'
 import { HEADER_NAME, isHopByHop } from './headers.ts'
 import { HostPattern } from './host-names.ts'
 import { LIMITS } from './limits.ts'
@@ -15,18 +15,61 @@ export const HeaderValue = z
   .regex(/^\P{Cc}*$/u, 'must not contain a line break or another control character')
   .refine((text) => byteLength(text) <= LIMITS.headerBytes, `must be at most ${LIMITS.headerBytes} bytes`)
 
+const Hosts = z
+  .array(HostPattern.refine((host) => host !== '*', 'must not be "*": a guest could send it to itself'))
+  .min(1, 'must name at least one host')
+  .max(LIMITS.secretHosts)
+
+const Shared = z.strictObject({
+  headers: z.array(HeaderName).max(LIMITS.headers).default(['Authorization', 'X-Api-Key']),
+  expiresAt: FutureTime.nullable().default(null),
+})
+
+const ValueSecret = Shared.extend({
+  kind: z.literal('value').optional(),
+  value: HeaderValue.min(1, 'must not be empty').refine(
+    (text) => text === text.trim(),
+    'must not begin or end with a space',
+  ),
+  hosts: Hosts,
+})
+
+const GithubId = z.union([z.int().positive(), z.string().regex(/^\w[\w.]{0,99}$/)], {
+  error: 'must be the id that GitHub shows',
+})
+
+const GITHUB_API = 'https://api.github.com'
+const GITHUB_HOSTS = ['github.com', 'api.github.com', 'uploads.github.com']
+
+const GithubApp = z.strictObject({
+  appId: GithubId,
+  installationId: GithubId,
+  privateKey: z.string().max(LIMITS.headerBytes),
+  repositories: z
+    .array(z.string().regex(/^[\w.-]{1,100}$/, "must be a repository's name, without its owner"))
+    .min(1)
+    .max(500)
+    .optional(),
+  permissions: z
+    .record(z.string().max(100), z.enum(['read', 'write', 'admin']))
+    .refine((permissions) => Object.keys(permissions).length <= 200, 'may have 200 permissions')
+    .optional(),
+  apiUrl: WebUrl.default(GITHUB_API),
+})
+export type GithubApp = z.infer<typeof GithubApp>
+
+const GithubAppSecret = Shared.extend({
+  kind: z.literal('github-app'),
+  ...GithubApp.shape,
+  hosts: Hosts.default(GITHUB_HOSTS),
+}).refine(({ apiUrl, hosts }) => apiUrl.startsWith(GITHUB_API) || hosts.join() !== GITHUB_HOSTS.join(), {
+  path: ['hosts'],
+  error: "is required with apiUrl, since another server's tokens are not for github.com",
+})
+
 export const PutSecret = z
-  .strictObject({
-    value: HeaderValue.min(1, 'must not be empty').refine(
-      (text) => text === text.trim(),
-      'must not begin or end with a space',
-    ),
-    hosts: z
-      .array(HostPattern.refine((host) => host !== '*', 'must not be "*": a guest could send it to itself'))
-      .min(1, 'must name at least one host')
-      .max(LIMITS.secretHosts),
-    headers: z.array(HeaderName).max(LIMITS.headers).default(['Authorization', 'X-Api-Key']),
-    expiresAt: FutureTime.nullable().default(null),
+  .discriminatedUnion('kind', [ValueSecret, GithubAppSecret], {
+    error: 'must be an object whose kind is "value" or "github-app"',
   })
   .meta({ id: 'PutSecret' })
 export type PutSecret = z.infer<typeof PutSecret>
@@ -35,6 +78,7 @@ export type PutSecretInput = z.input<typeof PutSecret>
 export const Secret = z
   .object({
     name: z.string(),
+    kind: z.enum(['value', 'github-app']),
     hosts: z.array(z.string()),
     headers: z.array(z.string()),
     placeholder: z.string(),

@@ -4,10 +4,13 @@ import { findCredentials } from './configuration.ts'
 import { Drives } from './drives.ts'
 import { Hosts, Keys, Projects } from './management.ts'
 import { Recordings, Secrets } from './named.ts'
+import { Runs } from './runs.ts'
 import { Sandboxes } from './sandboxes.ts'
 import type { SocketClass } from './session/socket.ts'
+import { Simulations } from './simulations.ts'
 import { Templates } from './templates.ts'
 import { type CallOptions, Transport } from './transport.ts'
+import { Triggers } from './triggers.ts'
 import { Volumes } from './volumes.ts'
 
 export interface CatnapOptions {
@@ -28,6 +31,9 @@ export class Catnap {
   readonly sandboxes: Sandboxes
   readonly checkpoints: Checkpoints
   readonly templates: Templates
+  readonly runs: Runs
+  readonly triggers: Triggers
+  readonly simulations: Simulations
   readonly volumes: Volumes
   readonly drives: Drives
   readonly secrets: Secrets
@@ -47,6 +53,9 @@ export class Catnap {
     this.sandboxes = new Sandboxes(this.#transport)
     this.checkpoints = new Checkpoints(this.#transport)
     this.templates = new Templates(this.#transport)
+    this.runs = new Runs(this.#transport)
+    this.triggers = new Triggers(this.#transport)
+    this.simulations = new Simulations(this.#transport)
     this.volumes = new Volumes(this.#transport)
     this.drives = new Drives(this.#transport)
     this.secrets = new Secrets(this.#transport)

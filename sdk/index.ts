@@ -10,6 +10,7 @@ export type { Recordings, Secrets } from './named.ts'
 export type { AnswerOptions, SandboxNetwork } from './network.ts'
 export type { Previews } from './previews.ts'
 export type { OutputEvent, OutputOptions, Process, Processes, StartOptions, TextEvent } from './processes.ts'
+export type { FollowOptions, Runs } from './runs.ts'
 export type { DiffOptions, ExecOptions, JoinOptions, Sandbox } from './sandbox.ts'
 export type { ListOptions, Sandboxes } from './sandboxes.ts'
 export type { Services } from './services.ts'
@@ -17,8 +18,10 @@ export type { SessionTicket } from './session/connection.ts'
 export { attachTerminal, type TerminalScreen, type ScreenOptions } from './session/screen.ts'
 export { Session, type SessionOptions, type SessionWatch } from './session/session.ts'
 export type { AttachOptions, RemoteTerminal } from './session/terminal.ts'
+export type { Simulations } from './simulations.ts'
 export { BuildFailed, type BuildOptions, type Templates, type TemplateSettings } from './templates.ts'
 export type { CallOptions } from './transport.ts'
+export type { Triggers, TriggerSettings } from './triggers.ts'
 export type { FileContent } from './upload.ts'
 export type { Volumes } from './volumes.ts'
 
@@ -49,6 +52,16 @@ export type {
 } from '../protocol/network.ts'
 export type { CreatePreviewInput as PreviewSettings, NewPreview, Preview } from '../protocol/previews.ts'
 export type { Process as ProcessInfo, ProcessStatus, Window as WindowSize } from '../protocol/processes.ts'
+export type { Finding, RunDiff } from '../protocol/run-watch.ts'
+export type {
+  Artifact,
+  CreateRunInput as RunSettings,
+  Difference,
+  Run,
+  RunQueue,
+  RunState,
+  RunSummary,
+} from '../protocol/runs.ts'
 export type {
   CreateSandboxInput as SandboxSettings,
   PatchSandbox as SandboxPatch,
@@ -59,7 +72,15 @@ export type {
 export type { PutSecretInput as SecretSettings, Secret } from '../protocol/secrets.ts'
 export type { Service, ServiceSettings } from '../protocol/services.ts'
 export type { Participant, SessionState, Token } from '../protocol/session.ts'
+export type {
+  CreateSimulationInput as SimulationSettings,
+  Simulation,
+  SimulationSummary,
+  Trial,
+  VariantReport,
+} from '../protocol/simulations.ts'
 export type { Source } from '../protocol/source.ts'
 export type { BuildError, Template } from '../protocol/templates.ts'
 export type { TraceEvent } from '../protocol/trace.ts'
+export type { Delivery, Trigger } from '../protocol/triggers.ts'
 export type { SandboxUsage, Usage, UsageReport } from '../protocol/usage.ts'

@@ -1,4 +1,5 @@
 import type { CreateKey, Key, NewKey, NewProject, PatchProject, Project } from '../protocol/accounts.ts'
+import type { ErrorCode } from '../protocol/errors.ts'
 import type { Host, HostStatus, NewHost } from '../protocol/hosts.ts'
 import { type CallOptions, segment, type Transport } from './transport.ts'
 
@@ -13,6 +14,57 @@ export abstract class Collection<Item> {
   /** Newest first, over all pages. */
   list(options?: CallOptions): AsyncGenerator<Item> {
     return this.transport.items({ ...options, path: this.path })
+  }
+}
+
+/** A collection whose items can be read and deleted. */
+export abstract class Resources<Listed, Item> extends Collection<Listed> {
+  protected abstract readonly goneCode: ErrorCode
+
+  protected pathOf(reference: string, rest = ''): string {
+    return `${this.path}/${segment(reference)}${rest}`
+  }
+
+  async get(reference: string, options?: CallOptions): Promise<Item> {
+    return this.transport.json({ ...options, method: 'GET', path: this.pathOf(reference) })
+  }
+
+  async delete(reference: string, options?: CallOptions): Promise<void> {
+    await this.transport.delete({ ...options, path: this.pathOf(reference) }, this.goneCode)
+  }
+}
+
+/** A collection of work that goes on by itself, and comes to an end. */
+export abstract class Jobs<Settings, Listed, Item extends { id: string; endedAt: string | null }> extends Resources<
+  Listed,
+  Item
+> {
+  /** Resolves at once. */
+  start(settings: Settings, options?: CallOptions): Promise<Item> {
+    return this.transport.json({ ...options, method: 'POST', path: this.path, json: settings })
+  }
+
+  /** Resolves once it has ended, in whatever state. */
+  async run(settings: Settings, options: CallOptions = {}): Promise<Item> {
+    return this.wait((await this.start(settings, options)).id, { signal: options.signal })
+  }
+
+  /** As `run`, for one that has been started. `onProgress` is called every few seconds. */
+  async wait(
+    id: string,
+    { signal, onProgress }: { signal?: AbortSignal; onProgress?: (item: Item) => void } = {},
+  ): Promise<Item> {
+    const query = { waitSeconds: onProgress ? 3 : 50 }
+    for (;;) {
+      const item = await this.transport.json<Item>({ method: 'GET', path: this.pathOf(id), query, signal })
+      if (item.endedAt !== null) return item
+      onProgress?.(item)
+    }
+  }
+
+  /** One that has ended stays as it is. */
+  async cancel(id: string, options?: CallOptions): Promise<Item> {
+    return this.transport.json({ ...options, method: 'POST', path: this.pathOf(id, '/cancel') })
   }
 }
 

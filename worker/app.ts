@@ -22,11 +22,14 @@ import { addPreviewRoutes } from './previews/routes.ts'
 import { addProcessRoutes } from './processes/routes.ts'
 import { addProjectRoutes } from './projects/routes.ts'
 import { addRecordingRoutes } from './recordings/routes.ts'
+import { addRunRoutes } from './runs/routes.ts'
 import { addSandboxRoutes } from './sandboxes/routes.ts'
 import { addSecretRoutes } from './secrets/routes.ts'
 import { addServiceRoutes } from './services/routes.ts'
 import { addSessionRoutes } from './sessions/routes.ts'
+import { addSimulationRoutes } from './simulations/routes.ts'
 import { addTemplateRoutes } from './templates/routes.ts'
+import { addTriggerRoutes } from './triggers/routes.ts'
 import { addUsageRoutes } from './usage/routes.ts'
 import { addVolumeRoutes } from './volumes/routes.ts'
 
@@ -45,6 +48,9 @@ const CAPABILITIES = [
   addPreviewRoutes,
   addCheckpointRoutes,
   addTemplateRoutes,
+  addRunRoutes,
+  addTriggerRoutes,
+  addSimulationRoutes,
   addVolumeRoutes,
   addDriveRoutes,
   addUsageRoutes,

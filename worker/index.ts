@@ -7,7 +7,10 @@ export { BuildObject } from './builds/build-object.ts'
 export { DriveObject } from './drives/drive-object.ts'
 export { PlacementObject } from './hosts/placement-object.ts'
 export { ProjectObject } from './projects/project-object.ts'
+export { DispatcherObject } from './runs/dispatcher-object.ts'
+export { RunObject } from './runs/run-object.ts'
 export { SandboxObject } from './sandboxes/sandbox-object.ts'
+export { SimulationObject } from './simulations/simulation-object.ts'
 
 const api = createApp()
 

@@ -1,21 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type Command, InvalidArgumentError } from 'commander'
-import type { TraceEvent } from '../../sdk/index.ts'
-import { command, type JsonOption, print, printable, printIfJson, printList } from '../output.ts'
+import { command, describeEvent, type JsonOption, print, printIfJson, printList } from '../output.ts'
 import { parseNumber, wholeNumber } from '../values.ts'
 import { findSandbox } from './options.ts'
 import { policyOf, type PolicyOptions, withPolicyOptions, withRuleOptions } from './policy-options.ts'
 
 const FOLLOW_MS = 1000
-
-function describe({ seq, at, type, ...rest }: TraceEvent): string {
-  const details = Object.entries(rest).flatMap(([name, value]) =>
-    value === null
-      ? []
-      : `${name}=${typeof value === 'string' && /^[^\s"]+$/.test(value) ? value : JSON.stringify(value)}`,
-  )
-  return printable([seq, at, type, ...details].join(' '))
-}
 
 async function printTrace(
   reference: string,
@@ -24,7 +14,7 @@ async function printTrace(
   const sandbox = await findSandbox(reference)
   for (let { after } = options; ; await sleep(FOLLOW_MS)) {
     for await (const event of sandbox.trace({ after })) {
-      console.log(options.json ? JSON.stringify(event) : describe(event))
+      console.log(options.json ? JSON.stringify(event) : describeEvent(event))
       after = event.seq
     }
     if (!options.follow) return

@@ -5,17 +5,28 @@ import { type Command, InvalidArgumentError } from 'commander'
 import { Har } from '../../protocol/har.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { parseInput, readLimited } from '../../protocol/parse.ts'
+import { PutSecret } from '../../protocol/secrets.ts'
 import { Catnap } from '../../sdk/index.ts'
 import { command, type JsonOption, print, printIfJson, printList } from '../output.ts'
 import { decodeText } from '../../protocol/bytes.ts'
-import { readJsonFile } from '../text-files.ts'
-import { addText } from '../values.ts'
+import { readJsonFile, readText } from '../text-files.ts'
+import { addText, addVariable } from '../values.ts'
 
 interface SetOptions extends JsonOption {
   host: string[]
   header?: string[]
   expiresAt?: string
   fromEnv?: string
+}
+
+interface AppOptions extends JsonOption {
+  appId: string
+  installationId: string
+  keyFile: string
+  repository?: string[]
+  permission?: Record<string, string>
+  apiUrl?: string
+  host?: string[]
 }
 
 async function prompt(): Promise<string> {
@@ -48,6 +59,27 @@ export function addSecretCommands(program: Command): void {
         await new Catnap().secrets.set(name, { value: await readValue(fromEnv), hosts, headers, expiresAt }),
       ),
     )
+
+  command(secret, 'set-github-app <name>', "store a GitHub App's key, from which short-lived tokens are minted")
+    .requiredOption('--app-id <id>', "the app's id or client id")
+    .requiredOption('--installation-id <id>', 'the installation that the tokens are for')
+    .requiredOption('--key-file <file>', 'the .pem file that GitHub gave')
+    .option('--repository <name>', 'narrow the tokens to this one; repeatable', addText)
+    .option('--permission <name=level>', 'narrow them to these, such as contents=read; repeatable', addVariable)
+    .option('--api-url <url>', 'for GitHub Enterprise Server, with --host; such as https://git.example.com/api/v3')
+    .option('--host <host>', "where they may be sent; repeatable (default: GitHub's own)", addText)
+    .action(async (name: string, { keyFile, repository, permission, host, json, ...rest }: AppOptions) => {
+      const privateKey = readText(keyFile, LIMITS.headerBytes)
+      const given = {
+        kind: 'github-app',
+        ...rest,
+        privateKey,
+        repositories: repository,
+        permissions: permission,
+        hosts: host,
+      }
+      printIfJson({ json }, await new Catnap().secrets.set(name, parseInput(PutSecret, given)))
+    })
 
   command(secret, 'list', 'list secrets, without their values')
     .alias('ls')

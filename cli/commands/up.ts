@@ -95,7 +95,7 @@ export function addUpCommand(program: Command): void {
     .option('--hosts <n>', 'how many hostd processes to run', wholeNumber(1, 64), 1)
     .option('--no-restart', 'do not restart a hostd that dies')
     .addOption(acceleratorOption())
-    .option('--allow-egress <cidr>', 'open a private range to guests; repeatable', addCidr)
+    .option('--allow-egress <cidr>', 'open a private range to guests and webhooks; repeatable', addCidr)
     .option('--resolve <name=address>', "a fixed answer for hostd's resolver; repeatable", addFixedAnswer)
     .option('--dns <address>', "a DNS server for hostd's resolver; repeatable (default: the system's)", addText)
     .addOption(

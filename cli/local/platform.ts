@@ -75,6 +75,7 @@ export class LocalPlatform implements AsyncDisposable {
       QUEUE_SECONDS: queueSeconds,
       SWEEP_SECONDS: sweepSeconds,
       PREVIEW_DOMAIN: previewDomain,
+      OPEN_RANGES: this.#options.host.allowEgress?.join(),
       FAULT_URL: process.env.CATNAP_FAULT_URL,
     })
     const variables = Object.fromEntries(

@@ -13,6 +13,7 @@ import (
 	"catnap/guest/files"
 	"catnap/guest/network"
 	"catnap/guest/process"
+	"catnap/guest/runs"
 	"catnap/guest/services"
 )
 
@@ -52,6 +53,9 @@ type request struct {
 	Port uint16 `json:"port"`
 
 	Cell code.Cell `json:"cell"`
+
+	Watch     runs.Settings  `json:"watch"`
+	Testimony runs.Testimony `json:"testimony"`
 
 	Preparation preparation        `json:"preparation"`
 	Comparison  compare.Comparison `json:"comparison"`

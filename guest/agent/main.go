@@ -21,6 +21,7 @@ import (
 	"catnap/guest/network"
 	"catnap/guest/output"
 	"catnap/guest/process"
+	"catnap/guest/runs"
 	"catnap/guest/services"
 	"catnap/guest/template"
 	"catnap/guest/watch"
@@ -33,6 +34,7 @@ type agent struct {
 	services  *services.Supervisor
 	template  *template.Template
 	code      *code.Interpreter
+	runs      *runs.Runs
 	uploads   *files.Uploads
 	watches   *watch.Watches
 	drives    *drive.Client
@@ -46,6 +48,7 @@ func init() { runtime.LockOSThread() }
 
 func main() {
 	process.EnterIfAsked()
+	runs.ConfineIfAsked()
 	log.SetFlags(0)
 	log.SetPrefix("agent: ")
 	// Caught rather than ignored, since commands would inherit an ignored signal.
@@ -76,6 +79,7 @@ func main() {
 		services: services.NewSupervisor(processes, profile.Services), uploads: files.NewUploads(), watches: watch.NewWatches(),
 		code: code.NewInterpreter(processes, profile.Env, system.NewScratchFile, system.PathOnDisk("contexts"))}
 	a.template = &template.Template{Profile: profile, Services: a.services, Processes: processes, Code: a.code}
+	a.runs = &runs.Runs{Table: processes, NewFile: system.NewScratchFile}
 	link := channel.NewLink(system.Port, a.serve, a.control)
 	a.drives = drive.NewClient(func(first []byte) drive.Stream { return link.Open(first) })
 	a.mounts = mounts.NewTable(a.drives, system.NewScratchFile)

@@ -93,16 +93,17 @@ func (a *agent) prepare(p preparation) (err error) {
 	return a.runner.SetFrozen(false)
 }
 
-func compareDisks(_ *agent, c *call, r request) (any, error) {
-	err := r.Comparison.Run(func(change compare.Change, texts [2][]byte) error {
-		for side, text := range texts {
-			for piece := range slices.Chunk(text, textRecordBytes) {
-				_ = c.record(recordStdout+byte(side), piece) // Add returns its error again
-			}
+func (c *call) sendChange(change compare.Change, texts [2][]byte) error {
+	for side, text := range texts {
+		for piece := range slices.Chunk(text, textRecordBytes) {
+			_ = c.record(recordStdout+byte(side), piece) // Add returns its error again
 		}
-		return c.Add(change)
-	})
-	if err != nil {
+	}
+	return c.Add(change)
+}
+
+func compareDisks(_ *agent, c *call, r request) (any, error) {
+	if err := r.Comparison.Run(c.sendChange); err != nil {
 		return nil, err
 	}
 	return nil, c.finish(recordEnd, nothing)

@@ -3,7 +3,6 @@ package code
 import (
 	"encoding/json"
 	"sync"
-	"unicode/utf8"
 
 	"catnap/guest/fault"
 	"catnap/guest/output"
@@ -63,23 +62,10 @@ func (e *Execution) interrupt() {
 	}
 }
 
-// splitWhole cuts off a character that has not ended yet.
-func splitWhole(data []byte) (whole, rest []byte) {
-	for start := len(data) - 1; start >= max(0, len(data)-utf8.UTFMax+1); start-- {
-		if utf8.RuneStart(data[start]) {
-			if !utf8.FullRune(data[start:]) {
-				return data[:start], data[start:]
-			}
-			break
-		}
-	}
-	return data, nil
-}
-
 func (e *Execution) print(kind output.Kind, data []byte) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	data, e.partial[kind] = splitWhole(append(e.partial[kind], data...))
+	data, e.partial[kind] = output.SplitWhole(append(e.partial[kind], data...))
 	e.addText(kind, data)
 }
 

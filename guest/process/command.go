@@ -35,6 +35,7 @@ type Command struct {
 	IsExec     bool              `json:"-"`
 	// Attached are descriptors that it gets from 1 on, in place of those whose output is kept.
 	Attached []uintptr `json:"-"`
+	Helper   *Helper   `json:"-"`
 }
 
 func NewID() string { return "pr" + strings.ToLower(rand.Text()[:20]) }

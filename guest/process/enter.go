@@ -11,7 +11,13 @@ import (
 // program, which then enters the folder and runs the command.
 const enterName = "catnap-enter"
 
-func (l launch) indirectly() (launch, error) {
+// Helper is a name under which this program starts in a command's place, as root and with the socket as descriptor 3.
+type Helper struct {
+	Name   string
+	Socket uintptr
+}
+
+func (l launch) through(name string) (launch, error) {
 	const mayExecute = 1
 	program := l.path
 	if program[0] != '/' {
@@ -20,18 +26,24 @@ func (l launch) indirectly() (launch, error) {
 	if err := syscall.Access(program, mayExecute); err != nil {
 		return l, l.explain(err)
 	}
-	l.argv = append([]string{enterName, l.cwd, l.path}, l.argv...)
+	l.argv = append([]string{name, l.cwd, l.path}, l.argv...)
 	l.path, l.cwd = "/proc/self/exe", "/"
 	return l, nil
 }
 
 // EnterIfAsked returns only in the agent itself.
-func EnterIfAsked() {
+func EnterIfAsked() { BecomeCommand(enterName, func() error { return nil }) }
+
+// BecomeCommand returns unless this program was started under the name.
+func BecomeCommand(name string, prepare func() error) {
 	const cannotExecute = 126 // as a shell has it
-	if len(os.Args) < 4 || os.Args[0] != enterName {
+	if len(os.Args) < 4 || os.Args[0] != name {
 		return
 	}
-	err := syscall.Chdir(os.Args[1])
+	err := prepare()
+	if err == nil {
+		err = syscall.Chdir(os.Args[1])
+	}
 	if err == nil {
 		err = syscall.Exec(os.Args[2], os.Args[3:], os.Environ())
 	}

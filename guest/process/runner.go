@@ -67,8 +67,10 @@ func (r *Runner) SetFrozen(frozen bool) error {
 func (r *Runner) Launch(command Command, stdin []byte) (p *Process, supervise func(ended func(Heads)), err error) {
 	cancellations := r.cancellations.Load()
 	l, err := command.prepare(r.imageEnv)
-	if err == nil && r.indirect.Load() {
-		l, err = l.indirectly()
+	if err == nil && command.Helper != nil {
+		l, err = l.through(command.Helper.Name)
+	} else if err == nil && r.indirect.Load() {
+		l, err = l.through(enterName)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -156,6 +158,9 @@ func (r *Runner) start(p *Process, l launch, command Command, cancellations int6
 	}
 	if attributes.Files = childEnds; command.Attached != nil {
 		attributes.Files = append(childEnds[:1:1], command.Attached...)
+	}
+	if command.Helper != nil {
+		attributes.Files, attributes.Sys.Credential = append(childEnds[:3:3], command.Helper.Socket), nil
 	}
 	p.inlet = newInlet(pipes[0], false)
 	spawn()

@@ -227,6 +227,13 @@ func (t *Table) forget(e *entry) {
 	}
 }
 
+// Knows is true of any id that was started, as long as it is remembered.
+func (t *Table) Knows(id string) bool {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	return t.entries[id] != nil || t.forgotten[id]
+}
+
 func (t *Table) Find(id string) (*Process, error) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
@@ -272,7 +279,7 @@ func (t *Table) List(runningOnly bool) (processes []*Process) {
 	defer t.mutex.Unlock()
 	var found []*entry
 	for _, e := range t.entries {
-		if e.process != nil && !(runningOnly && isClosed(e.process.Done)) {
+		if e.process != nil && !(runningOnly && IsClosed(e.process.Done)) {
 			found = append(found, e)
 		}
 	}
@@ -283,7 +290,7 @@ func (t *Table) List(runningOnly bool) (processes []*Process) {
 	return processes
 }
 
-func isClosed(signal <-chan struct{}) bool {
+func IsClosed(signal <-chan struct{}) bool {
 	select {
 	case <-signal:
 		return true

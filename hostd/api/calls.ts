@@ -22,6 +22,7 @@ import { readItems } from '../channel/records.ts'
 import { type Stream, StreamReset } from '../channel/stream.ts'
 import type { CallKind } from '../machines/activity.ts'
 import type { Machine } from '../machines/machine.ts'
+import { readProgress, readRunDiff } from '../runs/replies.ts'
 import { traceCall } from '../trace/call-events.ts'
 
 /** How long a caller who was told to ask again keeps the sandbox awake. */
@@ -55,7 +56,8 @@ function page(schema: z.ZodType, maxItems: number): Read {
 async function readProcess(stream: Stream, { activity, record }: Machine, { op }: GuestCall): Promise<Process> {
   const process = await readResult(stream, GuestProcess)
   if (op === 'input' && process.pty) activity.moved('terminal', performance.now())
-  if (op === 'start' && process.keepAwake) activity.doubtWork(performance.now(), { keepAwake: true })
+  if ((op === 'start' || op === 'startRun') && process.keepAwake)
+    activity.doubtWork(performance.now(), { keepAwake: true })
   return { ...process, generation: record.generation }
 }
 
@@ -76,6 +78,9 @@ const CALLS: Record<GuestCall['op'], [CallKind, Read]> = {
   exec: ['exec', (stream, _, request) => readExec(stream, 'command' in request ? request.command.id : '')],
   wait: ['wait', readStatus],
   start: ['process', readProcess],
+  startRun: ['run', readProcess],
+  followRun: ['run', readProgress],
+  closeRun: ['run', readRunDiff],
   getProcess: ['process', readProcess],
   input: ['process', readProcess],
   resize: ['process', readProcess],
@@ -110,6 +115,7 @@ async function sendOnce(
   { request, body }: MachineCall,
   waitMs: number,
 ): Promise<unknown> {
+  if (request.op === 'closeRun') await machine.egress.untilWitnessed()
   using stream = link.open()
   using _timer = limitTime(stream, waitMs, () => new StillRunning())
   const bytes = body.data === undefined ? Buffer.from(body.text ?? '') : Buffer.from(body.data, 'base64')

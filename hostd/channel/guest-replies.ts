@@ -47,7 +47,7 @@ const Instant = z
   .number()
   .transform((ms) => new Date(Math.min(TIME_RANGE_MS.max, Math.max(TIME_RANGE_MS.min, ms))).toISOString())
 
-const GuestExit = z
+export const GuestExit = z
   .object({
     exitCode: Count.max(255).nullable(),
     signal: Count.max(LAST_SIGNAL).transform(signalName).nullable(),

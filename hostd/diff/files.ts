@@ -7,6 +7,7 @@ import { encodeRequest, limitTime, malformed, parseGuestJson, readResult, unansw
 import { GuestChange, NoResult } from '../channel/guest-replies.ts'
 import type { Link } from '../channel/link.ts'
 import { readRecords } from '../channel/records.ts'
+import type { Stream } from '../channel/stream.ts'
 
 const TIMEOUT_MS = 600_000
 const PATCH = { context: 3, timeout: 2000, headerOptions: FILE_HEADERS_ONLY }
@@ -33,28 +34,40 @@ export class Findings {
     this.#wantsPatches = wantsPatches
   }
 
-  /** The agent sends a file's old text as stdout and its new text as stderr, and then its item. */
   async collect(link: Link, comparison: Omit<GuestComparison, 'maxTextBytes'>, mountedAt: string): Promise<void> {
     using stream = link.open()
     using _timer = limitTime(stream, TIMEOUT_MS, () => unanswered(TIMEOUT_MS))
-    const maxTextBytes = this.#wantsPatches ? LIMITS.patchedFileBytes : 0
+    const maxTextBytes = this.#maxTextBytes
     await stream.write(encodeRequest({ op: 'compare', comparison: { ...comparison, maxTextBytes } }), { last: true })
+    await this.read(stream, mountedAt)
+  }
+
+  get #maxTextBytes(): number {
+    return this.#wantsPatches ? LIMITS.patchedFileBytes : 0
+  }
+
+  /**
+   * The agent sends a file's old text as stdout and its new text as stderr, and then its item. Returns the last
+   * record's payload, or null if there was no room to get that far.
+   */
+  async read(stream: Stream, mountedAt: string): Promise<Buffer | null> {
     await readResult(stream, NoResult)
     let texts = { stdout: Buffer.of(), stderr: Buffer.of() }
     for await (const { kind, payload } of readRecords(stream)) {
       if (kind === 'stdout' || kind === 'stderr') {
         texts[kind] = Buffer.concat([texts[kind], payload])
-        if (texts[kind].length > maxTextBytes) throw malformed('too long a text')
+        if (texts[kind].length > this.#maxTextBytes) throw malformed('too long a text')
       } else if (kind === 'item') {
         const { hasText, ...item } = parseGuestJson(GuestChange, payload)
         await this.#add(
           { ...item, path: path.posix.join(mountedAt, item.path) },
           hasText ? [texts.stdout, texts.stderr] : null,
         )
-        if (this.truncated) return
+        if (this.truncated) break
         texts = { stdout: Buffer.of(), stderr: Buffer.of() }
-      }
+      } else if (kind === 'end') return payload
     }
+    return null
   }
 
   async #add(item: FileChange, texts: Buffer[] | null): Promise<void> {

@@ -6,6 +6,7 @@ import type { Address } from '../../protocol/host-names.ts'
 import { within } from '../../protocol/within.ts'
 import type { Stream } from '../channel/stream.ts'
 import { Tunnel } from '../channel/tunnel.ts'
+import type { Sighting } from '../runs/witness.ts'
 import { breakOff, cut, splice } from '../sockets/splice.ts'
 import type { TraceFields } from '../trace/trace.ts'
 import type { EgressContext } from './context.ts'
@@ -26,8 +27,10 @@ const EXPLAIN_MS = 30_000
 /** A connection is in the trace when it ends. One that lasts longer than this is also there before. */
 const ANNOUNCE_MS = 1000
 
+const HTTPS_PORT = 443
+
 function speaksHttp(greeting: Greeting | null): boolean {
-  return greeting?.protocol === 'http' || (greeting?.protocol === 'tls' && greeting.offersHttp)
+  return greeting?.protocol === 'http' || (greeting?.protocol === 'tls' && greeting.offersHttp !== false)
 }
 
 /** One outbound connection, from the policy's verdict to its trace event. */
@@ -53,6 +56,8 @@ export class Connection {
   #rule = 'default'
   #refusal: Refusal | null = null
   #wasCut = false
+  /** For a run, which has a step for each connection whose requests are not read. */
+  #sighting: Promise<Sighting> | undefined
   #reported = { bytesSent: 0, bytesReceived: 0 }
 
   constructor(context: EgressContext, stream: Stream, target: Target, number: number) {
@@ -92,7 +97,18 @@ export class Connection {
     const failure = this.#opened?.failure
     const problem =
       this.#refusal ?? (failure && toRefusal(`the guest sent no HTTP/1.1 (${failure.message})`, this.#target))
-    this.#report({ type: 'egress.allowed', ...problem?.event, durationMs: Math.round(performance.now() - startedMs) })
+    const ending = { type: 'egress.allowed', ...problem?.event }
+    this.#report({ ...ending, durationMs: Math.round(performance.now() - startedMs) })
+    if (this.#sighting || (problem && !this.#opened?.count))
+      await (await this.#sight())?.end({ rule: this.#rule, ...ending, ...this.#reported })
+  }
+
+  #sight(): Promise<Sighting> | undefined {
+    const where = describeTarget(this.#target)
+    return (this.#sighting ??= this.#context.witness?.begin({
+      event: { type: 'connection', ...this.#target },
+      title: `The connection to ${where}`,
+    }))
   }
 
   /** Cuts it if the policy, which has changed, forbids what it is doing. */
@@ -121,7 +137,7 @@ export class Connection {
     if (this.#isSpliced) return this.#verdicts.against(null, [this.#serverName])
     if (!this.#opened) return null
     const isShutOut =
-      !policy.opens(this.#target, { hasSecrets: false }) && policy.forBytes(this.#target).action === 'deny'
+      !policy.opens(this.#target, { isWanted: false }) && policy.forBytes(this.#target).action === 'deny'
     return isShutOut ? this.#verdicts.against(null, []) : this.#opened.objection
   }
 
@@ -135,7 +151,8 @@ export class Connection {
   async #route(): Promise<void> {
     const [context, target] = [this.#context, this.#target]
     const hasSecrets = await this.#hasSecrets()
-    this.#opens = context.policy.opens(target, { hasSecrets })
+    const mustOpen = context.policy.opens(target, { isWanted: hasSecrets })
+    this.#opens = mustOpen || (context.witness !== null && context.policy.opens(target, { isWanted: true }))
     const { action } = context.policy.forBytes(target)
     if (this.#opens && action !== 'allow') {
       if (speaksHttp(await within(action === 'ask' ? GREETING_MS : REQUEST_MS, this.#greeted))) return this.#open(null)
@@ -148,11 +165,13 @@ export class Connection {
     const socket = await this.#early
     if (this.#opens || !context.policy.isOpen) await this.#untilEitherSpeaks(socket)
     const isChecked = this.#greeting?.protocol === 'http' && !context.policy.isOpen && !ruling.rule?.passThrough
-    if (isChecked || (this.#opens && speaksHttp(this.#greeting))) return this.#open(null)
+    // Databases and queues speak TLS without naming a protocol, and a run must not break them just to look inside.
+    const mayBeOther = this.#greeting?.protocol === 'tls' && !this.#greeting.offersHttp && target.port !== HTTPS_PORT
+    if (isChecked || (this.#opens && speaksHttp(this.#greeting) && (mustOpen || !mayBeOther))) return this.#open(null)
     if (this.#greeting?.protocol === 'malformed-tls' && !context.policy.isOpen)
       throw new Refusal('egress_denied', ruling.label, 'The TLS greeting is malformed, so its host cannot be checked.')
 
-    const objection = this.#verdicts.against(null, [this.#serverName])
+    const objection = this.#verdicts.against(null, [this.#serverName]) ?? (await this.#sight())?.refusal
     if (objection) throw objection
     this.#isSpliced = true
     splice(this.#tunnel, socket)
@@ -225,7 +244,10 @@ export class Connection {
     const staysShut = greeting?.protocol === 'tls' && refusal.code === 'egress_failed' && !this.#opens
     // If it cannot be opened, the guest gets a reset, and the trace still has the reason.
     if (speaksHttp(greeting) && !staysShut && !this.#tunnel.destroyed) await this.#open(refusal).catch(() => {})
-    if (!this.#opened) return breakOff(this.#tunnel)
+    if (!this.#opened) {
+      await (await this.#sight())?.end(refusal.event)
+      return breakOff(this.#tunnel)
+    }
     const timer = setTimeout(() => breakOff(this.#tunnel), EXPLAIN_MS)
     this.#tunnel.once('close', () => clearTimeout(timer))
   }

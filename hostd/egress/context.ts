@@ -1,6 +1,7 @@
 import type { Link } from '../channel/link.ts'
 import type { Gate } from '../channel/tunnel.ts'
 import type { Tenant } from '../machines/records.ts'
+import type { Witness } from '../runs/witness.ts'
 import type { Trace } from '../trace/trace.ts'
 import type { Approvals } from './approvals.ts'
 import type { Outside } from './outside.ts'
@@ -17,7 +18,9 @@ export interface EgressContext {
   readonly outside: Outside
   readonly trace: Trace
   readonly approvals: Approvals
-  readonly recordingRoom: Room
+  readonly bodyRoom: Room
+  /** Set while the sandbox has a run. */
+  readonly witness: Witness | null
   /** How far each request of a recording has been replayed. */
   positionsIn(recording: string): Map<string, number>
   /** Counts a request against the rate limit. */

@@ -10,6 +10,7 @@ import type { Gate } from '../channel/tunnel.ts'
 import type { Log } from '../log.ts'
 import type { Tenant } from '../machines/records.ts'
 import type { Traffic } from '../machines/traffic.ts'
+import { Witness } from '../runs/witness.ts'
 import type { Trace } from '../trace/trace.ts'
 import { Approvals } from './approvals.ts'
 import { Connection } from './connection.ts'
@@ -24,6 +25,8 @@ const EXPLAINED = { atOnce: 64, perSecond: 50 }
 /** Making one takes milliseconds of hostd's one thread. */
 const CERTIFICATES = { perSecond: 10, burst: 50 }
 const ENDING_MS = 250
+/** A run's last requests decide its result, so they are given longer. */
+const RUN_ENDING_MS = 3000
 /** A connection that the guest has closed its side of makes way for a new one after this much silence. */
 const FORSAKEN_MS = 2000
 const THROTTLE_STEP_MS = 1000
@@ -80,12 +83,13 @@ export class Egress implements EgressContext {
   readonly outside: Outside
   readonly trace: Trace
   readonly approvals: Approvals
-  readonly recordingRoom = { bytes: 2 * LIMITS.recordingBytes }
+  readonly bodyRoom = { bytes: 2 * LIMITS.recordingBytes }
   readonly #parts: Parts
   readonly #connections = new Map<Connection, Promise<void>>()
   readonly #explained = new TokenBucket(EXPLAINED.perSecond, EXPLAINED.atOnce)
   readonly #certificates = new TokenBucket(CERTIFICATES.perSecond, CERTIFICATES.burst)
   #madeRegime: Regime | null = null
+  #madeWitness: Witness | null = null
   #admitted = 0
   #count = 0
 
@@ -109,6 +113,13 @@ export class Egress implements EgressContext {
 
   get policy(): Policy {
     return this.#regime.policy
+  }
+
+  get witness(): Witness | null {
+    const { watchedRun } = this.record.settings
+    if (this.#madeWitness?.run.processId !== watchedRun?.processId)
+      this.#madeWitness = watchedRun && new Witness(this.link, watchedRun)
+    return this.#madeWitness
   }
 
   readonly gate: Gate = async (bytes, signal) => {
@@ -181,9 +192,15 @@ export class Egress implements EgressContext {
   }
 
   /** Gives connections that the guest has just closed a moment to reach the trace. */
-  async untilReported(): Promise<void> {
+  async untilReported(patienceMs = ENDING_MS): Promise<void> {
     const ending = this.#connections.entries().flatMap(([{ isEnding }, running]) => (isEnding ? [running] : []))
-    await within(ENDING_MS, Promise.all(ending))
+    await within(patienceMs, Promise.all(ending))
+  }
+
+  /** For a run whose processes are gone. */
+  async untilWitnessed(): Promise<void> {
+    await this.untilReported(RUN_ENDING_MS)
+    await within(RUN_ENDING_MS, this.witness?.settled() ?? Promise.resolve())
   }
 
   close(): void {

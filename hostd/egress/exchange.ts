@@ -1,8 +1,11 @@
 import type http from 'node:http'
+import type { Readable } from 'node:stream'
 import { finished, pipeline } from 'node:stream/promises'
 import { endToEnd, type Header, valuesOf } from '../../protocol/headers.ts'
 import { canonicalHost, parseAddress } from '../../protocol/host-names.ts'
 import { secretsOf } from '../../protocol/network.ts'
+import { Excerpt, ReadAhead } from '../runs/bodies.ts'
+import type { Sighting } from '../runs/witness.ts'
 import { headersOf, switchProtocols, toHeaderBytes, toRawHeaders } from '../sockets/http.ts'
 import { splice } from '../sockets/splice.ts'
 import type { TraceFields } from '../trace/trace.ts'
@@ -16,6 +19,7 @@ import { describeRuling, describeTarget, Refusal, toRefusal } from './refusal.ts
 import type { Request, Verdicts } from './verdicts.ts'
 
 const MAX_PATH_LENGTH = 8192
+const MAX_TRACED_URL_LENGTH = 2000
 const SLICE_BYTES = 64 << 10
 const EVENT_TYPES: Partial<Record<Ruling['action'], string>> = {
   respond: 'egress.responded',
@@ -47,6 +51,14 @@ function* slicesOf(body: Buffer): Generator<Buffer> {
   for (let start = 0; start < body.length; start += SLICE_BYTES) yield body.subarray(start, start + SLICE_BYTES)
 }
 
+type Sink = (chunk: Buffer) => void
+
+/** Null if nothing wants the body. */
+function sinkOf(...candidates: (Tap | Excerpt | null | undefined)[]): Sink | null {
+  const readers = candidates.flatMap((each) => each ?? [])
+  return readers.length === 0 ? null : (chunk) => readers.forEach((reader) => reader.add(chunk))
+}
+
 /** One request of the guest's, and its reply. */
 export class Exchange {
   readonly #opened: Opened
@@ -59,11 +71,16 @@ export class Exchange {
   readonly #claims: (string | null)[]
   readonly #left = new AbortController()
   readonly #event: TraceFields = { type: 'egress.allowed' }
+  /** For a run's trace. */
+  readonly #excerpts: { sent: Excerpt; received: Excerpt } | null
+  #sighting: Sighting | null = null
+  #body: Readable
   #isOut = false
 
   constructor(opened: Opened, incoming: http.IncomingMessage, response: http.ServerResponse, isUpgrade: boolean) {
     this.#opened = opened
-    this.#incoming = incoming
+    this.#incoming = this.#body = incoming
+    this.#excerpts = opened.context.witness && { sent: new Excerpt(), received: new Excerpt() }
     this.#response = response
     this.#isUpgrade = isUpgrade
     this.#headers = endToEnd(headersOf(incoming))
@@ -96,17 +113,51 @@ export class Exchange {
     const { method, path } = this.#request
     Object.assign(this.#event, { method, path: path.slice(0, 1000) })
     this.#response.sendDate = false
+    using ahead = new ReadAhead(this.#opened.context.bodyRoom)
     try {
+      await this.#testify(ahead)
       if (refusal) throw refusal
       await this.#carryOut()
     } catch (error) {
+      // First, so that a run is blocked before it can act on the answer.
+      if (error instanceof Refusal) await this.#testifyToEnd(error.event)
       this.#fail(error)
     } finally {
       this.#isOut = false
     }
+    await this.#testifyToEnd(this.#event)
     // Its failure is the guest's leaving, after which there is nothing to wait for.
     if (this.#response.writableEnded) await finished(this.#response, { signal: this.#left.signal }).catch(() => {})
     return this.#event
+  }
+
+  /** Throws if a guardrail of the sandbox's run forbids the request. */
+  async #testify(reader: ReadAhead): Promise<void> {
+    const { context, target } = this.#opened
+    const { witness } = context
+    if (!witness) return
+    const [{ method }, url] = [this.#request, this.#url]
+    // A body that is cut off is identical to none, and the request is still a step.
+    const ahead = witness.run.countsRepeats && !this.#isUpgrade && (await reader.read(this.#incoming).catch(() => null))
+    if (ahead) this.#body = ahead.body
+    const sha256 = ahead ? ahead.sha256 : this.#isUpgrade && 'upgrade'
+    this.#sighting = await witness.begin({
+      event: { type: 'request', method, url: url.slice(0, MAX_TRACED_URL_LENGTH), ...target },
+      identity: sha256 ? `${method} ${url} ${sha256}` : undefined,
+      title: `${method} ${url.replace(/\?.*/s, '?…').slice(0, 500)}`,
+    })
+    if (this.#sighting.refusal) throw this.#sighting.refusal
+  }
+
+  async #testifyToEnd({ method: _, path: __, ...outcome }: TraceFields): Promise<void> {
+    const { sent, received } = this.#excerpts ?? {}
+    await this.#sighting?.end({
+      ...outcome,
+      requestBody: sent?.text,
+      responseBody: received?.text,
+      bytesSent: sent?.size,
+      bytesReceived: received?.size,
+    })
   }
 
   #fail(error: unknown): void {
@@ -131,15 +182,16 @@ export class Exchange {
     const ruling = await verdicts.decide(this.#request, this.#left.signal)
     Object.assign(this.#event, { type: EVENT_TYPES[ruling.action] ?? 'egress.allowed', rule: ruling.label })
     const isRecorded = context.policy.network.record === true && !this.#isUpgrade
-    const room = isRecorded ? context.recordingRoom : { bytes: 0 }
+    const room = isRecorded ? context.bodyRoom : { bytes: 0 }
     using sent = new Tap(room)
     using received = new Tap(room)
 
     const isLocal = ruling.action === 'respond' || ruling.action === 'replay'
-    if (isLocal && !this.#isUpgrade) for await (const chunk of this.#incoming) sent.add(chunk)
-    const reply = await (isLocal ? this.#answerLocally(ruling, sent) : this.#forward(ruling, isRecorded ? sent : null))
+    const onSent = sinkOf(isRecorded || isLocal ? sent : null, this.#excerpts?.sent)
+    if (isLocal && !this.#isUpgrade) for await (const chunk of this.#body) onSent?.(chunk)
+    const reply = await (isLocal ? this.#answerLocally(ruling, sent) : this.#forward(ruling, onSent))
     const waitMs = Date.now() - startedAt.getTime()
-    await this.#send(reply, isRecorded ? received : null)
+    await this.#send(reply, sinkOf(isRecorded ? received : null, this.#excerpts?.received))
     if (!isRecorded) return
     const request = { method: this.#request.method, url: this.#url, headers: this.#headers, body: sent }
     const response = { ...reply, statusText: this.#response.statusMessage, body: received }
@@ -202,7 +254,7 @@ export class Exchange {
     )
   }
 
-  async #forward(ruling: Ruling, sent: Tap | null): Promise<Reply> {
+  async #forward(ruling: Ruling, onSent: Sink | null): Promise<Reply> {
     const { context, target, origin, tls } = this.#opened
     const given = context.record.settings.secrets
     const needsSecrets =
@@ -218,12 +270,13 @@ export class Exchange {
     if (used.length > 0) this.#event.secrets = used
     const bound = secrets.filter((secret) => isBoundTo(secret, target.host)).map(({ value }) => value)
     const hidden = [...bound, ...encoded].flatMap(spellingsOf)
-    const isRead = hidden.length > 0 || sent !== null
+    const isRead = hidden.length > 0 || onSent !== null
     const [request, signal] = [this.#incoming, this.#left.signal]
     // HTTP/1.0 may leave it out, and the server is spoken to in 1.1.
     const host: Header[] = request.headers.host === undefined ? [['Host', describeTarget(target)]] : []
     const replying = forward({
       request,
+      body: this.#body,
       headers: [...host, ...headers],
       isUpgrade: this.#isUpgrade,
       origin,
@@ -231,7 +284,7 @@ export class Exchange {
       isRead,
       signal,
     })
-    if (sent) request.on('data', (chunk: Buffer) => sent.add(chunk))
+    if (onSent && !this.#isUpgrade) this.#body.on('data', onSent)
     return replying
   }
 
@@ -240,7 +293,7 @@ export class Exchange {
     this.#event.status = status
   }
 
-  async #send(reply: Reply, received: Tap | null): Promise<void> {
+  async #send(reply: Reply, onReceived: Sink | null): Promise<void> {
     const { status, headers, body, switched } = reply
     if (switched) {
       const { socket } = this.#incoming
@@ -252,7 +305,7 @@ export class Exchange {
       return finished(socket).catch(() => {})
     }
     if (!Array.isArray(body)) {
-      received?.add(body)
+      onReceived?.(body)
       this.#writeHead(withLength(reply, body))
       return pipeline(slicesOf(body), this.#response, { signal: this.#left.signal })
     }
@@ -260,7 +313,7 @@ export class Exchange {
     // A stream's first event may be long in coming. `flushHeaders` would encode the headers' bytes a second time.
     if (body[0].readableLength === 0) this.#response.write(Buffer.of())
     const sending = pipeline([...body, this.#response], { end: false, signal: this.#left.signal })
-    if (received) body.at(-1)?.on('data', (chunk: Buffer) => received.add(chunk))
+    if (onReceived) body.at(-1)?.on('data', onReceived)
     await sending
     this.#response.end()
   }

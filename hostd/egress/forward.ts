@@ -29,6 +29,8 @@ export interface Reply {
 
 export interface Forwarding {
   request: http.IncomingMessage
+  /** The request's own, or what stands in for it once that has been read. */
+  body: Readable
   /** End to end, and with their secrets in. */
   headers: Header[]
   isUpgrade: boolean
@@ -78,7 +80,7 @@ function masked(reply: Reply, hidden: string[]): Reply {
 }
 
 export async function forward(forwarding: Forwarding): Promise<Reply> {
-  const { request, isUpgrade, origin, hidden, isRead, signal } = forwarding
+  const { request, body, isUpgrade, origin, hidden, isRead, signal } = forwarding
   let headers = framed(forwarding)
   if (isRead) headers = withHeader(headers, 'Accept-Encoding', 'identity')
   // A WebSocket's one extension is compression.
@@ -94,7 +96,7 @@ export async function forward(forwarding: Forwarding): Promise<Reply> {
   })
   if (isUpgrade) outgoing.end()
   // A server may answer and close before it has read the body, whose rest is then dropped.
-  else request.pipe(outgoing).once('close', () => request.unpipe(outgoing).resume())
+  else body.pipe(outgoing).once('close', () => body.unpipe(outgoing).resume())
 
   const { reply, switched } = await answerTo(outgoing).catch((error: unknown) => {
     throw outgoing.reusedSocket ? new StaleConnection('the server closed an idle connection', { cause: error }) : error

@@ -3,8 +3,10 @@ import { canonicalHost } from '../../protocol/host-names.ts'
 import { within } from '../../protocol/within.ts'
 import type { Stream } from '../channel/stream.ts'
 
+/** `offersHttp` is null for a client that names no protocols. */
 export type Greeting =
-  { protocol: 'tls'; serverName: string | null; offersHttp: boolean } | { protocol: 'http' | 'tcp' | 'malformed-tls' }
+  | { protocol: 'tls'; serverName: string | null; offersHttp: boolean | null }
+  | { protocol: 'http' | 'tcp' | 'malformed-tls' }
 
 const HANDSHAKE_RECORD = 0x16
 const EXTENSION = { serverName: 0, protocols: 16 }
@@ -71,7 +73,7 @@ function readClientHello(message: Buffer): Greeting {
   return {
     protocol: 'tls',
     serverName: name ? readServerName(name) : null,
-    offersHttp: protocols ? readOffersHttp(protocols) : true,
+    offersHttp: protocols ? readOffersHttp(protocols) : null,
   }
 }
 

@@ -36,6 +36,7 @@ export function inject(original: Header[], { host, ruling, secrets, given }: Sou
       const message = `The secret "${name}" ${secret ? 'has expired' : 'does not exist'}, so the request was not sent.`
       throw new Refusal('egress_denied', `secret.${name}`, message)
     }
+    if (secret.problem) throw new Refusal('egress_failed', null, `The secret "${name}" has no token: ${secret.problem}`)
     used.add(name)
     return toHeaderBytes(secret.value)
   }

@@ -115,11 +115,11 @@ export class Policy {
     return { ...(stopping ?? last), action: 'deny' }
   }
 
-  /** Whether the target's requests must be read. */
-  opens(target: Target, { hasSecrets }: { hasSecrets: boolean }): boolean {
+  /** Whether the target's requests must be read. That `isWanted` for a secret, and for a run. */
+  opens(target: Target, { isWanted }: { isWanted: boolean }): boolean {
     const [conditional, { action, rule }] = this.#candidates(target)
     if (conditional.length > 0 || action === 'respond' || action === 'replay' || rule?.headers) return true
-    return action !== 'deny' && !rule?.passThrough && (hasSecrets || this.network.record === true)
+    return action !== 'deny' && !rule?.passThrough && (isWanted || this.network.record === true)
   }
 
   /**

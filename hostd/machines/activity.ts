@@ -1,6 +1,6 @@
 import type { GuestWork } from '../channel/guest-replies.ts'
 
-const CALL_KINDS = ['exec', 'wait', 'output', 'process', 'code', 'file', 'preview'] as const
+const CALL_KINDS = ['exec', 'wait', 'output', 'process', 'code', 'run', 'file', 'preview'] as const
 export type CallKind = (typeof CALL_KINDS)[number]
 
 /** What can carry bytes: a terminal, an outbound connection, a preview's socket or a forwarded port. */

@@ -17,7 +17,7 @@ export function sponsorOf(host: HostContext, stay: Stay, request: CreateMachine,
     gather: (blobs, folder) =>
       fetcher.gather({ sandboxId: stay.id, epoch: stay.epoch, projectId, signal }, blobs, folder),
     openNetwork(link, network) {
-      const settings = { ...request.settings, network, networkVersion: 0, secrets: [] }
+      const settings = { ...request.settings, network, networkVersion: 0, secrets: [], watchedRun: null }
       const trace = new Trace(records.traces, stay.id, () => {})
       trace.close()
       const traffic = { admit: async () => fence.requireLifted() }

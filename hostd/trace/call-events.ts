@@ -38,7 +38,7 @@ export function traceEnd(trace: Trace, processId: string, status: unknown): void
 function describeCall(request: GuestRequest, result?: unknown): TraceFields | null {
   const { op } = request
   if (op === 'exec') return { type: 'exec', ...ofCommand(request.command), ...Ending.safeParse(result).data }
-  if (op === 'start') return { type: 'process', ...ofCommand(request.command) }
+  if (op === 'start' || op === 'startRun') return { type: 'process', ...ofCommand(request.command) }
   if (op === 'runCode' || op === 'startCode') return { type: 'code', ...ofCell(request.id, request.cell, result) }
   if (op === 'signal') return { type: 'signal', processId: request.id, signal: request.signal }
   if (op === 'completeUpload') return { type: 'file', op, uploadId: request.id, bytes: request.size }

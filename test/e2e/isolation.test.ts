@@ -85,10 +85,11 @@ describe('invariant 6: keys', () => {
     expect((await sandbox.refresh()).state).toBe('standby')
   })
 
-  test('every route needs a key', async () => {
+  test("every route needs a key, or is a trigger's URL, which cannot be made up", async () => {
     for (const route of routes) {
-      for (const key of [null, 'catnap_wrong'])
-        expect(await call(route, key), route.template).toMatchObject(failure(401, 'unauthenticated'))
+      const refusal =
+        route.template === '/v1/hooks/{hook}' ? failure(404, 'trigger_not_found') : failure(401, 'unauthenticated')
+      for (const key of [null, 'catnap_wrong']) expect(await call(route, key), route.template).toMatchObject(refusal)
     }
   })
 

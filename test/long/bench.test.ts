@@ -25,6 +25,7 @@ test('the benchmark reports each measure, and a figure for each target', async (
       '1,000 small files in, as a folder',
       'create and first request, from a template',
       'later cell',
+      '100 programs, in a run',
       'fleet: lease renewal',
     ]),
   )

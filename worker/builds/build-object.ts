@@ -2,6 +2,7 @@ import { DurableObject } from 'cloudflare:workers'
 import type { ErrorCode } from '../../protocol/errors.ts'
 import type { BuildError } from '../../protocol/templates.ts'
 import { within } from '../../protocol/within.ts'
+import { untilAborted } from '../calls/steps.ts'
 import type { Env } from '../env.ts'
 import { toApiError, unwrap } from '../http/outcome.ts'
 import { Sealer } from '../secrecy/sealer.ts'
@@ -86,8 +87,7 @@ export class BuildObject extends DurableObject<Env> {
     const shift = new AbortController()
     const timer = setTimeout(() => shift.abort(), Math.min(SHIFT_MS, order.deadlineMs - Date.now()))
     const signal = AbortSignal.any([shift.signal, this.#erased.signal])
-    const givenUp = new Promise<never>((_, reject) => signal.addEventListener('abort', () => reject(signal.reason)))
-    const result = await Promise.race([runPipeline({ env: this.env, order, journal, signal }), givenUp])
+    const result = await untilAborted(signal, runPipeline({ env: this.env, order, journal, signal }))
       .catch((thrown: unknown) => {
         const error = this.#erased.signal.aborted ? null : this.#explain(thrown, order, signal)
         return error && { error }
@@ -110,12 +110,8 @@ export class BuildObject extends DurableObject<Env> {
     const error = toApiError(thrown)
     if (BUILDER_LOST.includes(error.code)) return failure(`The builder was lost, so build again. ${error.message}`)
     if (error.retryAfterSeconds === undefined || error.code === 'quota_exceeded') return failure(error.message)
-    const journal = this.#journal
-    const known = journal.recall<{ sinceMs: number; lastMs: number }>('trouble')?.value
-    const sinceMs = known && Date.now() - known.lastMs < PATIENCE_MS ? known.sinceMs : Date.now()
-    if (Date.now() - sinceMs > PATIENCE_MS) return failure(error.message)
-    if (sinceMs !== known?.sinceMs) journal.write(`catnap: ${error.message} The build goes on trying.\n`)
-    journal.note('trouble', { sinceMs, lastMs: Date.now() })
-    return null
+    const troubledMs = this.#journal.troubledForMs(PATIENCE_MS)
+    if (troubledMs === 0) this.#journal.write(`catnap: ${error.message} The build goes on trying.\n`)
+    return troubledMs > PATIENCE_MS ? failure(error.message) : null
   }
 }

@@ -1,18 +1,15 @@
 import { LIMITS } from '../../protocol/limits.ts'
+import { Steps } from '../calls/steps.ts'
 
 const READ_LENGTH = 256 << 10
 
-/** Wrapped, since a step's result may be undefined. */
-interface Noted<Value> {
-  value: Value
-}
-
 /** A build's log, and the results of its steps, by which it goes on after its object has been reset. */
-export class Journal {
+export class Journal extends Steps {
   readonly #storage: DurableObjectStorage
   #grown = Promise.withResolvers<void>()
 
   constructor(storage: DurableObjectStorage) {
+    super(storage.kv)
     this.#storage = storage
   }
 
@@ -57,17 +54,5 @@ export class Journal {
       if (text.length >= READ_LENGTH) break
     }
     return { offset: end - text.length, text }
-  }
-
-  recall<Value>(name: string): Noted<Value> | undefined {
-    return this.#storage.kv.get(`step_v1/${name}`)
-  }
-
-  note(name: string, value: unknown): void {
-    this.#storage.kv.put(`step_v1/${name}`, { value })
-  }
-
-  forgetSteps(): void {
-    for (const [key] of Array.from(this.#storage.kv.list({ prefix: 'step_v1/' }))) this.#storage.kv.delete(key)
   }
 }

@@ -1,12 +1,11 @@
 // The two sandboxes of a build: its builder, and the one that shows that the template gets ready.
 import { hasCode } from '../../protocol/errors.ts'
-import { newId } from '../../protocol/ids.ts'
-import { CreateSandbox, type CreateSandboxInput, Sandbox } from '../../protocol/sandboxes.ts'
+import { CreateSandbox, type CreateSandboxInput } from '../../protocol/sandboxes.ts'
 import { toTime } from '../database/database.ts'
 import type { Env } from '../env.ts'
-import { unwrap } from '../http/outcome.ts'
 import type { CreateSandboxOperation } from '../projects/operations.ts'
 import { sizeOf } from '../sandboxes/birth.ts'
+import { createRemote, deleteNamed } from '../sandboxes/remote.ts'
 import { type BuildOrder, CONTEXT, secretsOfBuilder } from './order.ts'
 import { type Shift, step } from './workshop.ts'
 
@@ -40,19 +39,8 @@ function create(
       maxRunSeconds: null,
       deleteAt: toTime(deadlineMs + BACKSTOP_MS),
     })
-    const operation: CreateSandboxOperation = {
-      kind: 'createSandbox',
-      sandboxId: newId('sandbox'),
-      settings,
-      reuse: false,
-      purpose,
-    }
-    const call = { id: `${shared.name} ${purpose.cache?.length}`, hasKey: true, bodyHash: '' }
-    for (;;) {
-      signal.throwIfAborted()
-      const reply = unwrap(await env.PROJECTS.getByName(projectId).start(projectId, call, operation))
-      if (reply) return Sandbox.parse(JSON.parse(reply.json)).id
-    }
+    const key = `${shared.name} ${purpose.cache?.length}`
+    return (await createRemote({ env, projectId, signal }, key, settings, { purpose })).sandbox.id
   })
 }
 
@@ -84,10 +72,6 @@ export function createCheck(shift: Shift): Promise<string> {
   return create(shift, { role: 'check' }, { template: id, ...sizeOf(build) })
 }
 
-/** By its name, since a create that was cut off has not told its id. */
-export async function deleteSandbox(env: Env, order: BuildOrder, role: Role): Promise<void> {
-  const { projectId } = order
-  const id = await env.PROJECTS.getByName(projectId).resolve(nameOf(order, role))
-  const outcome = id ? await env.SANDBOXES.getByName(id).delete({ projectId, name: null }) : null
-  if (outcome && !outcome.ok && outcome.code !== 'not_found') unwrap(outcome)
+export function deleteSandbox(env: Env, order: BuildOrder, role: Role): Promise<void> {
+  return deleteNamed({ env, projectId: order.projectId }, nameOf(order, role))
 }

@@ -1,19 +1,16 @@
-import { base64url } from 'jose'
 import type { z } from 'zod'
-import { fromBase64, toBytes } from '../../protocol/bytes.ts'
+import { fromBase64 } from '../../protocol/bytes.ts'
 import { ApiError, isErrorCode } from '../../protocol/errors.ts'
 import { ExecResult, type Exit } from '../../protocol/exec.ts'
-import type { GuestUpload } from '../../protocol/guest.ts'
 import type { MachineOutput } from '../../protocol/host-api.ts'
-import { idFrom, newId } from '../../protocol/ids.ts'
+import { idFrom } from '../../protocol/ids.ts'
 import { type ErrorLine, readLines } from '../../protocol/lines.ts'
 import { offsetAfter } from '../../protocol/output.ts'
 import { type OutputLine, Process } from '../../protocol/processes.ts'
 import type { Env } from '../env.ts'
-import { type HostRequest, REQUEST_TIMEOUT_MS, sendToHost } from '../hosts/host-client.ts'
-import { unwrap } from '../http/outcome.ts'
 import { toRun } from '../relay/commands.ts'
 import type { SandboxRequest } from '../sandboxes/actions.ts'
+import { RemoteSandbox } from '../sandboxes/remote.ts'
 import type { Journal } from './journal.ts'
 import { BuildFailure, type BuildOrder } from './order.ts'
 
@@ -29,19 +26,8 @@ export interface Shift {
   signal: AbortSignal
 }
 
-/** Work that may be repeated. Once it has ended, its result is given again in its place. */
-export async function step<Value>(
-  { journal, signal }: Shift,
-  name: string,
-  work: () => Promise<Value>,
-): Promise<Value> {
-  const known = journal.recall<Value>(name)
-  if (known) return known.value
-  signal.throwIfAborted()
-  const value = await work()
-  signal.throwIfAborted()
-  journal.note(name, value)
-  return value
+export function step<Value>({ journal, signal }: Shift, name: string, work: () => Promise<Value>): Promise<Value> {
+  return journal.once(name, signal, work)
 }
 
 interface Progress {
@@ -71,42 +57,19 @@ function failureOf({ exitCode, reason }: Exit): string | null {
 /** A build's commands in its builder sandbox. Each has a name, and runs once however often it is asked for. */
 export class Workshop {
   readonly shift: Shift
-  readonly #sandboxId: string
+  readonly #sandbox: RemoteSandbox
 
   constructor(shift: Shift, sandboxId: string) {
     this.shift = shift
-    this.#sandboxId = sandboxId
+    this.#sandbox = new RemoteSandbox({ ...shift, projectId: shift.order.projectId }, sandboxId)
   }
 
-  async call<Schema extends z.ZodType>(request: SandboxRequest, schema: Schema): Promise<z.infer<Schema>> {
-    const { env, order, signal } = this.shift
-    for (;;) {
-      signal.throwIfAborted()
-      const call = { id: newId('call'), hasKey: false, bodyHash: '' }
-      const caller = { projectId: order.projectId, name: null }
-      const reply = unwrap(await env.SANDBOXES.getByName(this.#sandboxId).start(caller, call, request))
-      if (reply) return schema.parse(JSON.parse(reply.json))
-    }
-  }
-
-  async #send(request: HostRequest): Promise<Response> {
-    const { env, order, signal } = this.shift
-    const caller = { projectId: order.projectId, name: null }
-    const route = unwrap(await env.SANDBOXES.getByName(this.#sandboxId).route(caller, { wake: true }))
-    return sendToHost(env, route, { ...request, signal, timeoutMs: REQUEST_TIMEOUT_MS }, (reply) => reply)
+  call<Schema extends z.ZodType>(request: SandboxRequest, schema: Schema): Promise<z.infer<Schema>> {
+    return this.#sandbox.call(request, schema)
   }
 
   write(path: string, content: () => Promise<Uint8Array | string> | string, name = `write ${path}`): Promise<void> {
-    return step(this.shift, name, async () => {
-      const request: GuestUpload = { op: 'write', target: { path, sudo: true } }
-      const stream = new Blob([toBytes(await content())]).stream()
-      const reply = await this.#send({
-        method: 'PUT',
-        path: `/upload?request=${base64url.encode(JSON.stringify(request))}`,
-        stream,
-      })
-      await reply.text()
-    })
+    return step(this.shift, name, async () => this.#sandbox.write(path, await content()))
   }
 
   async #launch<Schema extends z.ZodType>(
@@ -166,7 +129,7 @@ export class Workshop {
       wake: true,
       untilStandby: false,
     }
-    const { body } = await this.#send({ method: 'POST', path: '/output', json })
+    const { body } = await this.#sandbox.send({ method: 'POST', path: '/output', json })
     const decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() }
     for await (const line of readLines<OutputLine | ErrorLine>(body, signal)) {
       if (line.type === 'exit') return line

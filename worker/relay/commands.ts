@@ -53,7 +53,7 @@ function toService({ name, cmd, cwd, user, port, restart = true }: NamedService)
 
 /** Adds what the sandbox's settings decide, as they are when the call is sent. */
 export async function withSettings(store: RecordStore, request: GuestCall): Promise<GuestCall> {
-  const { id, version, settings } = store.record
+  const { id, version, settings, volumes, drives } = store.record
   const { sudo } = settings
   if ('target' in request) return { ...request, target: { ...request.target, sudo } }
   const placeholders = Object.fromEntries(
@@ -64,13 +64,20 @@ export async function withSettings(store: RecordStore, request: GuestCall): Prom
     ...(await store.env()),
     ...placeholders,
   })
+  // A command can go without sudo where its sandbox has it, and never the other way round.
+  const completed = async <Command extends GuestCommand>(command: Command): Promise<Command> => ({
+    ...command,
+    sudo: sudo && command.sudo !== false,
+    env: { ...(await variables()), ...command.env },
+  })
   switch (request.op) {
     case 'exec':
     case 'start':
-      return {
-        ...request,
-        command: { ...request.command, sudo, env: { ...(await variables()), ...request.command.env } },
-      }
+      return { ...request, command: await completed(request.command) }
+    case 'startRun': {
+      const mounts = [...volumes, ...drives].map(({ path }) => path)
+      return { ...request, command: await completed(request.command), watch: { ...request.watch, mounts } }
+    }
     case 'runCode':
     case 'startCode':
     case 'resetContext':

@@ -3,6 +3,7 @@ import { ApiError } from '../../protocol/errors.ts'
 import type { MachineSettings, MachineStatus, Recipe } from '../../protocol/host-api.ts'
 import { newId } from '../../protocol/ids.ts'
 import type { Mount } from '../../protocol/mounts.ts'
+import type { WatchedRun } from '../../protocol/run-watch.ts'
 import type { Condition, Sandbox, Settled } from '../../protocol/sandboxes.ts'
 import { hardwareNeeded, type Manifest, ownBytes, withoutExecs } from '../../protocol/snapshots.ts'
 import { DEFAULT_WORKSPACE, shownSource } from '../../protocol/source.ts'
@@ -37,6 +38,8 @@ export interface SandboxRecord extends Attachments {
   networkVersion: number
   leases: StoredLease[]
   previews: StoredPreview[]
+  /** The run that it is given over to. */
+  watchedRun?: WatchedRun | null
   /** The generation and version whose services the guest runs. Null if it was never told of any. */
   appliedPlan: string | null
 
@@ -196,6 +199,7 @@ export function machineSettings(record: SandboxRecord): MachineSettings {
     secrets: secretsGiven(settings),
     sudo: settings.sudo,
     serviceNames: settings.services.map(({ name }) => name),
+    watchedRun: record.watchedRun ?? null,
     workspace: workspaceOf(record),
     previewIds: previews.map(({ id }) => id),
   }

@@ -3,6 +3,7 @@ import { ApiError, hasCode, messageOf } from '../../protocol/errors.ts'
 import type { MachineEvent } from '../../protocol/host-api.ts'
 import type { Commit, Eviction, Grant } from '../../protocol/host-archive.ts'
 import type { Network } from '../../protocol/network.ts'
+import type { WatchedRun } from '../../protocol/run-watch.ts'
 import type { LabelFilter, PatchSandbox } from '../../protocol/sandboxes.ts'
 import type { ServiceSettings } from '../../protocol/services.ts'
 import { type Call, Calls } from '../calls/calls.ts'
@@ -89,6 +90,15 @@ export class SandboxObject extends DurableObject<Env> {
     return attempt(async () => {
       await this.#ready(caller)
       await this.#settings.patch(({ services }) => ({ services: withService(services, name, service) }))
+    })
+  }
+
+  /** From a run's object. It resolves once the host counts the sandbox's traffic to that run; null ends that. */
+  watchRun(caller: Caller, watchedRun: WatchedRun | null): Promise<Outcome<void>> {
+    return attempt(async () => {
+      await this.#ready(caller)
+      await this.#settings.change(() => ({ watchedRun }))
+      if (watchedRun && this.#store.record.settledVersion !== this.#store.record.version) await this.#settings.deliver()
     })
   }
 

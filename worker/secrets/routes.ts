@@ -1,5 +1,6 @@
 import { Empty, pageOf } from '../../protocol/fields.ts'
 import { PutSecret, Secret } from '../../protocol/secrets.ts'
+import { requirePublic } from '../http/outbound.ts'
 import { unwrap } from '../http/outcome.ts'
 import { type App, nameParameter, NoBody, noContent, parameter, route } from '../http/route.ts'
 import { projectOf } from '../projects/operations.ts'
@@ -21,10 +22,11 @@ export function addSecretRoutes(app: App): void {
   route(
     app,
     { ...one, method: 'put', summary: 'Store or rotate a secret', access: 'developer', body: PutSecret },
-    async (input) =>
-      Response.json(
-        unwrap(await projectOf(input).putSecret(input.projectId, nameParameter(input, 'secret'), input.body)),
-      ),
+    async (input) => {
+      const { env, projectId, body } = input
+      if (body.kind === 'github-app') requirePublic(env, 'apiUrl', body.apiUrl)
+      return Response.json(unwrap(await projectOf(input).putSecret(projectId, nameParameter(input, 'secret'), body)))
+    },
   )
 
   route(

@@ -1,9 +1,10 @@
 import { ApiError } from '../../protocol/errors.ts'
 import type { Authority, LentSecret } from '../../protocol/host-network.ts'
 import { LIMITS } from '../../protocol/limits.ts'
-import { placeholderOf, type PutSecret, type Secret } from '../../protocol/secrets.ts'
+import { type GithubApp, placeholderOf, type PutSecret, type Secret } from '../../protocol/secrets.ts'
 import { toTime } from '../database/database.ts'
 import type { Sealer } from '../secrecy/sealer.ts'
+import { AppTokens, importAppKey } from './github-app.ts'
 
 const PREFIX = 'secret_v1/'
 const AUTHORITY = 'authority_v1'
@@ -14,6 +15,8 @@ interface Stored {
   sealed: Uint8Array
 }
 
+type Sealed = LentSecret & { app?: GithubApp }
+
 export function noSecret(name: string): ApiError {
   return new ApiError('secret_not_found', `This project has no secret "${name.slice(0, 80)}".`)
 }
@@ -22,6 +25,7 @@ export function noSecret(name: string): ApiError {
 export class Vault {
   readonly #kv: SyncKvStorage
   readonly #sealer: Sealer
+  readonly #tokens = new AppTokens()
   #authority: Promise<Authority> | null = null
 
   constructor(kv: SyncKvStorage, sealer: Sealer) {
@@ -37,16 +41,18 @@ export class Vault {
     return this.#kv.get<Stored>(PREFIX + name)?.view
   }
 
-  async put(name: string, { value, hosts, headers, expiresAt }: PutSecret): Promise<Secret> {
+  async put(name: string, { hosts, headers, expiresAt, ...content }: PutSecret): Promise<Secret> {
     const expiresAtMs = expiresAt === null ? null : Date.parse(expiresAt)
-    const lent: LentSecret = { name, value, hosts, headers, expiresAtMs }
-    const sealed = await this.#sealer.seal(lent)
+    if (content.kind === 'github-app') await importAppKey(content.privateKey)
+    const kept = content.kind === 'github-app' ? { value: '', app: content } : { value: content.value }
+    const sealed = await this.#sealer.seal({ name, hosts, headers, expiresAtMs, ...kept } satisfies Sealed)
     const earlier = this.find(name)
     if (!earlier && this.list().length >= LIMITS.secretsPerProject)
       throw new ApiError('quota_exceeded', `The project has ${LIMITS.secretsPerProject} secrets, which is its limit.`)
     const updatedAt = toTime(Date.now())
     const view: Secret = {
       name,
+      kind: content.kind ?? 'value',
       hosts,
       headers,
       placeholder: placeholderOf(name),
@@ -55,17 +61,27 @@ export class Vault {
       updatedAt,
     }
     this.#kv.put<Stored>(PREFIX + name, { view, sealed })
+    this.#tokens.forget(name)
     return view
   }
 
   delete(name: string): void {
     if (!this.#kv.delete(PREFIX + name)) throw noSecret(name)
+    this.#tokens.forget(name)
   }
 
   /** Leaves out those that do not exist. */
   lend(names: string[]): Promise<LentSecret[]> {
     const stored = names.flatMap((name) => this.#kv.get<Stored>(PREFIX + name) ?? [])
-    return Promise.all(stored.map(({ sealed }) => this.#sealer.open<LentSecret>(sealed)))
+    return Promise.all(stored.map(async ({ sealed }) => this.#toLent(await this.#sealer.open<Sealed>(sealed))))
+  }
+
+  /** Of an app, only a token. */
+  async #toLent({ app, ...secret }: Sealed): Promise<LentSecret> {
+    if (!app || (secret.expiresAtMs ?? Infinity) <= Date.now()) return secret
+    const token = await this.#tokens.of(secret.name, app)
+    if ('problem' in token) return { ...secret, ...token }
+    return { ...secret, value: token.value, expiresAtMs: Math.min(secret.expiresAtMs ?? Infinity, token.expiresAtMs) }
   }
 
   /** Made when it is first needed, and never changed, since sleeping guests trust it. */

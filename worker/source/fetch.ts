@@ -15,7 +15,7 @@ const SHOWN_LENGTH = 1000
 const NEEDS_FOLDER = 177
 const MAKE_FOLDER = 'mkdir -p "$1" && chown "$2" "$1"'
 
-const PREAMBLE = `set -eu
+export const PREAMBLE = `set -eu
 need() { command -v "$1" >/dev/null || { echo "the sandbox's image has no $1" >&2; exit 1; }; }
 case $1 in "~/"*) folder=\${PWD%/}/\${1#??} ;; *) folder=$1 ;; esac
 url=$CATNAP_SOURCE_URL authorization=$2
@@ -71,10 +71,15 @@ export function basicCredentials(username: string, secret: string): string {
   return toBase64(toBytes(`${username}:${placeholderOf(secret)}`))
 }
 
+export function authorizationOf({ secret, username = 'x-access-token' }: GitSource): string {
+  return secret ? `Basic ${basicCredentials(username, secret)}` : ''
+}
+
 /** The placeholder stays in the repository's configuration, so later fetches and pushes have the secret too. */
-function cloning(path: string, { url, ref = '', depth, secret, username = 'x-access-token' }: GitSource): string[] {
+function cloning(path: string, git: GitSource): string[] {
+  const { url, ref = '', depth } = git
   const { protocol, host } = new URL(url)
-  const authorization = secret ? `Basic ${basicCredentials(username, secret)}` : ''
+  const authorization = authorizationOf(git)
   const name = ref.replace(/^refs\/(heads|tags)\//, '')
   // A short hash could also be the name of a branch, such as 20240101.
   const branch = /^(refs\/|HEAD$|[0-9a-f]{40,64}$)/.test(name) ? '' : name

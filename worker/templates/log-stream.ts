@@ -1,6 +1,7 @@
-import { type ErrorLine, HEARTBEAT_MS, NDJSON } from '../../protocol/lines.ts'
+import { type ErrorLine, HEARTBEAT_MS } from '../../protocol/lines.ts'
 import type { LogLine } from '../../protocol/templates.ts'
-import { toApiError, unwrap } from '../http/outcome.ts'
+import { linesResponse } from '../http/lines.ts'
+import { unwrap } from '../http/outcome.ts'
 import type { Input } from '../http/route.ts'
 import { projectOf } from '../projects/operations.ts'
 
@@ -28,16 +29,5 @@ async function* linesOf(input: Input, id: string, first: number, follow: boolean
 }
 
 export function streamLog(input: Input, id: string, { offset, follow }: { offset: number; follow: boolean }): Response {
-  const lines = linesOf(input, id, offset, follow)
-  const body = new ReadableStream<Uint8Array>({
-    async pull(controller) {
-      const next = await lines.next().catch((error: unknown) => {
-        const { code, message } = toApiError(error)
-        return { done: false, value: { type: 'error', code, message } }
-      })
-      if (next.done) controller.close()
-      else controller.enqueue(new TextEncoder().encode(`${JSON.stringify(next.value)}\n`))
-    },
-  })
-  return new Response(body, { headers: { 'Content-Type': NDJSON, 'X-Content-Type-Options': 'nosniff' } })
+  return linesResponse(linesOf(input, id, offset, follow))
 }

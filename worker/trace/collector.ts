@@ -43,7 +43,7 @@ export class Collector {
   constructor(parts: Parts) {
     const { env, kv, sealer, store } = parts
     this.#parts = parts
-    this.#shelf = new Shelf(env.BLOBS, kv, sealer, () => store.record.id)
+    this.#shelf = new Shelf(env.BLOBS, kv, sealer, () => `sandboxes/${store.record.id}`)
     this.#events = new EventLog(kv, this.#shelf)
     this.#reel = new Reel(kv, this.#shelf)
   }

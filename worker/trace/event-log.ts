@@ -1,11 +1,11 @@
 import type { TraceEvent } from '../../protocol/trace.ts'
 import type { Shelf } from './shelf.ts'
 
-const PREFIX = { recent: 'trace_v1/recent/', segment: 'trace_v1/segment/' }
-const STATE = 'trace_v1/state'
 /** Past either of these, the object's events move to R2 as one segment. */
 const MAX_RECENT = { bytes: 512 << 10, batches: 500 }
 const MAX_SEGMENTS = 500
+/** A page of large events ends early. */
+const MAX_PAGE_LENGTH = 4 << 20
 
 interface State {
   lastSeq: number
@@ -22,18 +22,24 @@ function keyOf(prefix: string, seq: number): string {
   return prefix + String(seq).padStart(16, '0')
 }
 
-/** A sandbox's trace: its newest events in the object, and the rest in R2. Its caller runs one method at a time. */
+/** A trace or a log: its newest events in the object, and the rest in R2. Its caller makes one change at a time. */
 export class EventLog {
   readonly #kv: SyncKvStorage
   readonly #shelf: Shelf
+  readonly #keys: Record<'recent' | 'segment' | 'state' | 'blob', string>
 
-  constructor(kv: SyncKvStorage, shelf: Shelf) {
+  constructor(kv: SyncKvStorage, shelf: Shelf, name = 'trace_v1') {
+    this.#keys = { recent: `${name}/recent/`, segment: `${name}/segment/`, state: `${name}/state`, blob: `${name}/` }
     this.#kv = kv
     this.#shelf = shelf
   }
 
   get #state(): State {
-    return this.#kv.get<State>(STATE) ?? { lastSeq: 0, recentBytes: 0, recentBatches: 0 }
+    return this.#kv.get<State>(this.#keys.state) ?? { lastSeq: 0, recentBytes: 0, recentBatches: 0 }
+  }
+
+  get lastSeq(): number {
+    return this.#state.lastSeq
   }
 
   /** Returns the write, for its caller to make together with its own. `texts` are events without a `seq`. */
@@ -48,21 +54,21 @@ export class EventLog {
       recentBatches: recentBatches + 1,
     }
     return () => {
-      this.#kv.put(keyOf(PREFIX.recent, next.lastSeq), sealed)
-      this.#kv.put<State>(STATE, next)
+      this.#kv.put(keyOf(this.#keys.recent, next.lastSeq), sealed)
+      this.#kv.put<State>(this.#keys.state, next)
     }
   }
 
   async overflow(): Promise<void> {
     const { lastSeq, recentBytes, recentBatches } = this.#state
     if (recentBytes < MAX_RECENT.bytes && recentBatches < MAX_RECENT.batches) return
-    const recent = [...this.#kv.list<Uint8Array>({ prefix: PREFIX.recent })]
+    const recent = [...this.#kv.list<Uint8Array>({ prefix: this.#keys.recent })]
     const events = await Promise.all(recent.map(([, sealed]) => this.#shelf.sealer.open<TraceEvent[]>(sealed)))
-    const blob = await this.#shelf.put(keyOf('trace_v1/', lastSeq), events.flat())
+    const blob = await this.#shelf.put(keyOf(this.#keys.blob, lastSeq), events.flat())
     for (const [key] of recent) this.#kv.delete(key)
-    this.#kv.put<Segment>(keyOf(PREFIX.segment, lastSeq), { blob })
-    this.#kv.put<State>(STATE, { lastSeq, recentBytes: 0, recentBatches: 0 })
-    for (const [key, segment] of [...this.#kv.list<Segment>({ prefix: PREFIX.segment })].slice(0, -MAX_SEGMENTS)) {
+    this.#kv.put<Segment>(keyOf(this.#keys.segment, lastSeq), { blob })
+    this.#kv.put<State>(this.#keys.state, { lastSeq, recentBytes: 0, recentBatches: 0 })
+    for (const [key, segment] of [...this.#kv.list<Segment>({ prefix: this.#keys.segment })].slice(0, -MAX_SEGMENTS)) {
       this.#kv.delete(key)
       await this.#shelf.delete([segment.blob])
     }
@@ -71,14 +77,20 @@ export class EventLog {
   async *#batchesAfter(seq: number): AsyncGenerator<TraceEvent[]> {
     const from = <Value>(prefix: string): Value[] =>
       Array.from(this.#kv.list<Value>({ prefix, startAfter: keyOf(prefix, seq) }), ([, value]) => value)
-    for (const { blob } of from<Segment>(PREFIX.segment)) yield await this.#shelf.get<TraceEvent[]>(blob)
-    for (const sealed of from<Uint8Array>(PREFIX.recent)) yield await this.#shelf.sealer.open<TraceEvent[]>(sealed)
+    // Both at once, since an overflow may come between two reads.
+    const [segments, recent] = [from<Segment>(this.#keys.segment), from<Uint8Array>(this.#keys.recent)]
+    for (const { blob } of segments) yield await this.#shelf.get<TraceEvent[]>(blob)
+    for (const sealed of recent) yield await this.#shelf.sealer.open<TraceEvent[]>(sealed)
   }
 
   async read(after: number, limit: number): Promise<{ items: TraceEvent[]; nextCursor: string | null }> {
     const found: TraceEvent[] = []
-    for await (const events of this.#batchesAfter(after))
-      if (found.push(...events.filter(({ seq }) => seq > after).slice(0, limit)) >= limit) break
+    let length = 0
+    for await (const events of this.#batchesAfter(after)) {
+      length += JSON.stringify(events).length
+      if (found.push(...events.filter(({ seq }) => seq > after).slice(0, limit)) >= limit || length > MAX_PAGE_LENGTH)
+        break
+    }
     const [first] = found
     if (first && first.seq > after + 1)
       found.unshift({ seq: first.seq - 1, at: first.at, type: 'trace.gap', dropped: first.seq - 1 - after })

@@ -25,7 +25,7 @@ test("a client's name is found however its hello is cut, and not before it is wh
   await fc.assert(
     fc.asyncProperty(fc.domain(), fc.integer({ min: 100, max: 3000 }), fc.nat(), async (servername, size, cut) => {
       const hello = inRecords(await helloOf({ servername }), size)
-      expect(classify(hello)).toEqual({ protocol: 'tls', serverName: servername, offersHttp: true })
+      expect(classify(hello)).toEqual({ protocol: 'tls', serverName: servername, offersHttp: null })
       expect(classify(hello.subarray(0, cut % hello.length))).toBeNull()
     }),
     { numRuns: 50 },

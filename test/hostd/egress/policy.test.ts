@@ -49,7 +49,7 @@ test('bytes pass unread only where every request would, and a connection stays s
       const policy = policyOf(given)
       const [bytes, read] = [policy.forBytes(where).action, policy.forRequest(where, line).action]
       expect(bytes !== 'allow' || read === 'allow').toBe(true)
-      expect(policy.opens(where, { hasSecrets: false }) || bytes === read).toBe(true)
+      expect(policy.opens(where, { isWanted: false }) || bytes === read).toBe(true)
     }),
     { numRuns: 2000 },
   )
