@@ -3,8 +3,8 @@ import type { DirEntry } from '../protocol/files.ts'
 import { LIMITS } from '../protocol/limits.ts'
 import { CatnapError } from './errors.ts'
 import { type Mode, type ReadOptions, toOctal } from './files.ts'
-import { Collection } from './management.ts'
-import { type CallOptions, type Request, segment, type Transport } from './transport.ts'
+import { Resources } from './management.ts'
+import type { CallOptions, Request, Transport } from './transport.ts'
 import { type FileContent, Parts } from './upload.ts'
 
 type DriveReadOptions = Omit<ReadOptions, 'user'>
@@ -76,24 +76,16 @@ export class DriveFiles {
   }
 }
 
-/** Folders that many sandboxes can mount at once. */
-export class Drives extends Collection<Drive> {
+/** Folders that many sandboxes can mount at once. Deleting one deletes all its files. */
+export class Drives extends Resources<Drive, DriveStatus> {
   protected readonly path = '/v1/drives'
+  protected readonly goneCode = 'drive_not_found'
 
   create(drive: { name: string }, options?: CallOptions): Promise<Drive> {
     return this.transport.json({ ...options, method: 'POST', path: this.path, json: drive })
   }
 
-  async get(idOrName: string, options?: CallOptions): Promise<DriveStatus> {
-    return this.transport.json({ ...options, method: 'GET', path: `${this.path}/${segment(idOrName)}` })
-  }
-
   files(idOrName: string): DriveFiles {
-    return new DriveFiles(this.transport, `${this.path}/${segment(idOrName)}`)
-  }
-
-  /** With all its files. */
-  async delete(idOrName: string, options?: CallOptions): Promise<void> {
-    await this.transport.delete({ ...options, path: `${this.path}/${segment(idOrName)}` }, 'drive_not_found')
+    return new DriveFiles(this.transport, this.pathOf(idOrName))
   }
 }

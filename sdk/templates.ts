@@ -2,7 +2,7 @@ import { LIMITS } from '../protocol/limits.ts'
 import type { BuildTemplateInput, LogLine, Template, UploadedContext } from '../protocol/templates.ts'
 import { CatnapError } from './errors.ts'
 import { follow } from './follow.ts'
-import { Collection } from './management.ts'
+import { Resources } from './management.ts'
 import { type CallOptions, segment } from './transport.ts'
 import { type FileContent, Parts } from './upload.ts'
 
@@ -24,9 +24,14 @@ export class BuildFailed extends CatnapError {
   }
 }
 
-/** A reference is a name, `NAME:TAG`, `NAME:VERSION` or a version's id. */
-export class Templates extends Collection<Template> {
+/**
+ * A reference is a name, `NAME:TAG`, `NAME:VERSION` or a version's id. By a bare name, `get` gives the newest version,
+ * whatever its state, and `delete` takes all versions. A delete cancels a build that is under way, and sandboxes go on
+ * as they are.
+ */
+export class Templates extends Resources<Template, Template> {
   protected readonly path = '/v1/templates'
+  protected readonly goneCode = 'template_not_found'
 
   /** Resolves once the new version is ready, or throws `BuildFailed`. */
   async build(settings: TemplateSettings, { onLog, ...options }: BuildOptions = {}): Promise<Template> {
@@ -55,7 +60,7 @@ export class Templates extends Collection<Template> {
   ): AsyncGenerator<string> {
     const { id } = await this.get(reference, { signal })
     let offset = 0
-    const request = () => ({ path: `${this.#pathOf(id)}/logs`, query: { offset, follow: isFollowing }, signal })
+    const request = () => ({ path: `${this.pathOf(id)}/logs`, query: { offset, follow: isFollowing }, signal })
     for await (const line of follow<LogLine>(this.transport, { request, isLast: ({ type }) => type === 'end' })) {
       if (line.type !== 'log') continue
       offset = line.offset + line.text.length
@@ -63,39 +68,22 @@ export class Templates extends Collection<Template> {
     }
   }
 
-  /** By a bare name, its newest version, whatever its state. */
-  async get(reference: string, options?: CallOptions): Promise<Template> {
-    return this.transport.json({ ...options, method: 'GET', path: this.#pathOf(reference) })
-  }
-
   /** Newest first, over all pages. */
   async *versions(name: string, options?: CallOptions): AsyncGenerator<Template> {
-    yield* this.transport.items<Template>({ ...options, path: `${this.#pathOf(name)}/versions` })
+    yield* this.transport.items<Template>({ ...options, path: `${this.pathOf(name)}/versions` })
   }
 
   async tag(name: string, tag: string, version: number, options?: CallOptions): Promise<Template> {
     return this.transport.json({
       ...options,
       method: 'PUT',
-      path: `${this.#pathOf(name)}/tags/${segment(tag)}`,
+      path: `${this.pathOf(name)}/tags/${segment(tag)}`,
       json: { version },
     })
   }
 
   async untag(name: string, tag: string, options?: CallOptions): Promise<void> {
-    await this.transport.delete(
-      { ...options, path: `${this.#pathOf(name)}/tags/${segment(tag)}` },
-      'template_not_found',
-    )
-  }
-
-  /** By a bare name, all its versions. A build that is under way is cancelled, and sandboxes go on as they are. */
-  async delete(reference: string, options?: CallOptions): Promise<void> {
-    await this.transport.delete({ ...options, path: this.#pathOf(reference) }, 'template_not_found')
-  }
-
-  #pathOf(reference: string): string {
-    return `${this.path}/${segment(reference)}`
+    await this.transport.delete({ ...options, path: `${this.pathOf(name)}/tags/${segment(tag)}` }, this.goneCode)
   }
 
   async #upload(archive: FileContent, signal: AbortSignal | undefined): Promise<string> {

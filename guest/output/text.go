@@ -1,6 +1,17 @@
 package output
 
-import "unicode/utf8"
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+// Shorten keeps up to maxBytes of a text, and marks the cut.
+func Shorten(text string, maxBytes int) string {
+	if len(text) <= maxBytes {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxBytes], "") + "…"
+}
 
 // SplitWhole cuts off a character that has not ended yet.
 func SplitWhole(data []byte) (whole, rest []byte) {

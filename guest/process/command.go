@@ -15,6 +15,7 @@ import (
 	"catnap/guest/account"
 	"catnap/guest/boot"
 	"catnap/guest/fault"
+	"catnap/guest/output"
 )
 
 // Command has a Script for the shell, or an Argv that is run as it is, or else is the shell itself.
@@ -42,10 +43,7 @@ func NewID() string { return "pr" + strings.ToLower(rand.Text()[:20]) }
 
 func (c Command) describe(user string, started time.Time) Info {
 	const maxShownBytes = 500
-	shown := cmp.Or(c.Script, strings.Join(c.Argv, " "))
-	if len(shown) > maxShownBytes {
-		shown = strings.ToValidUTF8(shown[:maxShownBytes], "") + "…"
-	}
+	shown := output.Shorten(cmp.Or(c.Script, strings.Join(c.Argv, " ")), maxShownBytes)
 	return Info{ID: c.ID, Cmd: shown, User: user, Service: c.Service, Pty: c.Pty, KeepAwake: c.KeepAwake, StartedAtMs: started.UnixMilli()}
 }
 

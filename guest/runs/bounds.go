@@ -8,6 +8,7 @@ import (
 
 	"catnap/guest/account"
 	"catnap/guest/fault"
+	"catnap/guest/output"
 )
 
 // bounds says what a run may write and start. Its paths have no symbolic links.
@@ -67,7 +68,7 @@ func (b bounds) againstWriting(path string) Finding {
 	if b.isWritable(path) {
 		return Finding{}
 	}
-	reason := fmt.Sprintf("It tried to change %s, which is outside the writable paths: %s.", cut(path, 500), strings.Join(b.writable, ", "))
+	reason := fmt.Sprintf("It tried to change %s, which is outside the writable paths: %s.", output.Shorten(path, 500), strings.Join(b.writable, ", "))
 	return Finding{Guardrail: "writablePaths", Reason: reason}
 }
 
@@ -83,7 +84,7 @@ func (b bounds) againstStarting(named, file string) Finding {
 	if b.tools == nil || isListed || !isOwn && slices.Contains(b.tools, name) {
 		return Finding{}
 	}
-	reason := fmt.Sprintf("It tried to start %s, which is not among allowedTools.", cut(named, 500))
+	reason := fmt.Sprintf("It tried to start %s, which is not among allowedTools.", output.Shorten(named, 500))
 	if slices.Contains(b.tools, name) {
 		reason += " A program in a writable folder must be listed by its path."
 	}

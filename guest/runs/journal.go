@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"catnap/guest/output"
 )
 
 // These mirror docs/limits.md.
@@ -182,7 +184,7 @@ func (j *Journal) find(finding Finding) {
 	if finding.Guardrail == "" || j.tally.IsBlocked {
 		return
 	}
-	finding.Reason = cut(finding.Reason, maxReasonBytes)
+	finding.Reason = output.Shorten(finding.Reason, maxReasonBytes)
 	blocks := !slices.Contains(j.rules.WarnOnly, finding.Guardrail)
 	isKnown := slices.ContainsFunc(j.tally.Findings, func(other Finding) bool { return other.Reason == finding.Reason })
 	if !blocks && (isKnown || len(j.tally.Findings) >= maxFindings) {

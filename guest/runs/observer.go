@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"catnap/guest/output"
 )
 
 const (
@@ -151,7 +153,7 @@ func shownArgv(argv []string) []string {
 		if room <= 0 {
 			return append(shown, "…")
 		}
-		shown, room = append(shown, cut(argument, room)), room-len(argument)-3
+		shown, room = append(shown, output.Shorten(argument, room)), room-len(argument)-3
 	}
 	return shown
 }

@@ -1,23 +1,12 @@
 package runs
 
-import (
-	"strings"
-
-	"catnap/guest/output"
-)
+import "catnap/guest/output"
 
 const (
 	maxLogBytes = 8 << 20
 	// Of a longer log, this much of the end is kept too.
 	logTailBytes = 256 << 10
 )
-
-func cut(text string, maxBytes int) string {
-	if len(text) <= maxBytes {
-		return text
-	}
-	return strings.ToValidUTF8(text[:maxBytes], "") + "…"
-}
 
 // copyLog turns what a process prints into lines of JSON, and returns once that is complete.
 func copyLog(printed *output.Log, write func([]byte)) {

@@ -9,6 +9,7 @@ import { fanOut } from '../http/fan-out.ts'
 import { type Outcome, type Reply, unwrap } from '../http/outcome.ts'
 import type { Holdings } from '../projects/holdings.ts'
 import { type Birth, type Likeness, privateCopies, settingsOfCopy } from '../sandboxes/birth.ts'
+import { RemoteSandbox } from '../sandboxes/remote.ts'
 
 /** As long as its call is kept. */
 const REMEMBERED_MS = 24 * 3_600_000
@@ -124,8 +125,7 @@ export class Forks {
   async #undo(key: string, ids: string[]): Promise<void> {
     const { env, sql, projectId, release } = this.#holdings
     await fanOut(ids, async (id) => {
-      const outcome = await env.SANDBOXES.getByName(id).delete({ projectId, name: null })
-      if (!outcome.ok && outcome.code !== 'not_found') unwrap(outcome)
+      await new RemoteSandbox({ env, projectId }, id).delete()
       release(id)
     })
     sql.exec('DELETE FROM forks_v1 WHERE id = ? AND sandboxes = ?', key, ids.join())

@@ -1,5 +1,4 @@
 // The routes whose bodies may be of any size.
-import { base64url } from 'jose'
 import { Empty } from '../../protocol/fields.ts'
 import {
   BeginUpload,
@@ -13,17 +12,14 @@ import {
 } from '../../protocol/files.ts'
 import type { GuestUpload } from '../../protocol/guest.ts'
 import { newId } from '../../protocol/ids.ts'
+import { uploadRequest } from '../hosts/host-client.ts'
 import { callGuest, download, sendDirect } from '../relay/ways.ts'
 import { type App, Bytes, idParameter, type Input, NoBody, noContent, route } from '../http/route.ts'
 
 const OCTETS = 'application/octet-stream'
 
 async function upload(input: Input, request: (sudo: boolean) => GuestUpload): Promise<unknown> {
-  const reply = await sendDirect(input, (sudo) => ({
-    method: 'PUT',
-    path: `/upload?request=${base64url.encode(JSON.stringify(request(sudo)))}`,
-    stream: input.c.req.raw.body,
-  }))
+  const reply = await sendDirect(input, (sudo) => uploadRequest(request(sudo), input.c.req.raw.body))
   return reply.json()
 }
 

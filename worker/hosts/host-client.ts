@@ -1,4 +1,6 @@
+import { base64url } from 'jose'
 import { ApiError, errorFromReply, messageOf, parseErrorBody } from '../../protocol/errors.ts'
+import type { GuestUpload } from '../../protocol/guest.ts'
 import { sign } from '../../protocol/signing.ts'
 import type { Env } from '../env.ts'
 import { signingKey } from './host-keys.ts'
@@ -50,6 +52,10 @@ export interface HostRequest {
   headers?: Record<string, string>
   timeoutMs?: number
   signal?: AbortSignal
+}
+
+export function uploadRequest(request: GuestUpload, stream: ReadableStream | null): HostRequest {
+  return { method: 'PUT', path: `/upload?request=${base64url.encode(JSON.stringify(request))}`, stream }
 }
 
 /**

@@ -146,6 +146,10 @@ export function parameter({ c }: Pick<Input, 'c'>, name: string): string {
   return c.req.param(name) ?? ''
 }
 
+export function apiOriginOf({ c }: Input): string {
+  return new URL(c.req.url).origin
+}
+
 /** For a name that the call gives to something. */
 export function nameParameter(input: Pick<Input, 'c'>, kind: string): string {
   return parseInput(z.object({ name: Name }), { name: parameter(input, kind) }).name

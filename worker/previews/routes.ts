@@ -7,16 +7,12 @@ import { parseInput } from '../../protocol/parse.ts'
 import { CreatePreview, NewPreview, Preview } from '../../protocol/previews.ts'
 import { SessionQuery } from '../../protocol/session.ts'
 import { toResponse } from '../http/outcome.ts'
-import { type App, idParameter, type Input, NoBody, noContent, parameter, route } from '../http/route.ts'
+import { apiOriginOf, type App, idParameter, NoBody, noContent, parameter, route } from '../http/route.ts'
 import { sendDirect } from '../relay/ways.ts'
 import { callSandbox, withSandbox } from '../sandboxes/resolve.ts'
 import { grantOf, identify, requireWebSocket } from '../sessions/identity.ts'
 
 const PortParameter = z.object({ port: queryInteger(LIMITS.port) })
-
-function apiOriginOf({ c }: Input): string {
-  return new URL(c.req.url).origin
-}
 
 export function addPreviewRoutes(app: App): void {
   const all = { path: '/v1/sandboxes/{sandbox}/previews', access: 'developer', query: Empty, body: NoBody } as const

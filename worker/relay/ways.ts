@@ -9,7 +9,7 @@ import { callSandbox, withSandbox } from '../sandboxes/resolve.ts'
 import type { GuestOrder } from './commands.ts'
 
 /** Whatever a guest has put in a reply, a browser must not run it on the API's origin. */
-const INERT_HEADERS = { 'X-Content-Type-Options': 'nosniff', 'Content-Security-Policy': 'sandbox' }
+export const INERT_HEADERS = { 'X-Content-Type-Options': 'nosniff', 'Content-Security-Policy': 'sandbox' }
 const PASSED_HEADERS = ['Content-Length', 'Content-Range', ...Object.values(OUTPUT_HEADERS)]
 
 /** A call with one short answer goes through the sandbox's object, which gives it idempotency and its 202. */

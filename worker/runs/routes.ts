@@ -20,6 +20,7 @@ import { replyOrPending } from '../calls/request.ts'
 import { linesResponse, streamOf } from '../http/lines.ts'
 import { toResponse, unwrap } from '../http/outcome.ts'
 import { type App, Bytes, type Input, NoBody, noContent, parameter, route } from '../http/route.ts'
+import { INERT_HEADERS } from '../relay/ways.ts'
 import { callDispatcher, dispatcherOf } from './calling.ts'
 import { toOtlp } from './otlp.ts'
 import { RunReader } from './reading.ts'
@@ -140,11 +141,7 @@ function addResultRoutes(app: App): void {
         throw new ApiError('artifact_not_found', 'The run has no such artifact. Its "artifacts" lists them.')
       // With a length, so that half of one is never taken for the whole.
       return new Response(streamOf(reader.artifact(index, size)).pipeThrough(new FixedLengthStream(size)), {
-        headers: {
-          'Content-Type': 'application/octet-stream',
-          'X-Content-Type-Options': 'nosniff',
-          'Content-Security-Policy': 'sandbox',
-        },
+        headers: { ...INERT_HEADERS, 'Content-Type': 'application/octet-stream' },
       })
     },
   )

@@ -84,10 +84,7 @@ export class RunObject extends DurableObject<Env> {
   read(projectId: string, stream: Stream, after: number, limit: number, waitMs = 0): Promise<Outcome<string>> {
     const store = this.#store
     return this.#for(projectId, async () => {
-      for (const untilMs = Date.now() + waitMs; store[stream].lastSeq <= after && Date.now() < untilMs;) {
-        if (hasEnded(store.record.view)) break
-        await within(untilMs - Date.now(), store.changed)
-      }
+      await this.#untilEnded(waitMs, () => store[stream].lastSeq > after)
       // First, so that a reader who is told of the end has been given all that came before it.
       const { state } = store.record.view
       const read: Read = { ...(await store[stream].read(after, limit)), state }
@@ -244,8 +241,9 @@ export class RunObject extends DurableObject<Env> {
     await this.ctx.storage.deleteAll()
   }
 
-  async #untilEnded(waitMs: number): Promise<void> {
-    for (const untilMs = Date.now() + waitMs; !hasEnded(this.#store.record.view) && Date.now() < untilMs;)
+  async #untilEnded(waitMs: number, orUntil = (): boolean => false): Promise<void> {
+    const untilMs = Date.now() + waitMs
+    while (!orUntil() && !hasEnded(this.#store.record.view) && Date.now() < untilMs)
       await within(untilMs - Date.now(), this.#store.changed)
   }
 

@@ -21,15 +21,15 @@ export interface Taken {
   usageBefore: Usage
 }
 
-export function freshNameOf({ id }: RunOrder): string {
-  return `run-${id}`
+export function freshNameOf(runId: string): string {
+  return `run-${runId}`
 }
 
 function settingsOf(order: RunOrder): CreateSandbox {
   const { network = OPEN_NETWORK, ...given } = order.run.sandbox
   if (given.name) return { ...given, network, labels: { ...given.labels, ...(order.isBound && BOUND_LABELS) } }
   const labels = { ...given.labels, 'catnap.run': order.id }
-  const fresh = { ...given, network, labels, name: freshNameOf(order) }
+  const fresh = { ...given, network, labels, name: freshNameOf(order.id) }
   // The run's own limit holds, and nobody would use what a lost host left.
   return order.run.keepSandbox ? fresh : { ...fresh, maxRunSeconds: null, onHostLoss: 'fail' }
 }
@@ -93,7 +93,7 @@ export async function giveUpSandbox(shift: Omit<Shift, 'signal'>): Promise<Usage
   } catch (error) {
     if (!hasCode(error, 'not_found', 'wrong_state')) throw error
   }
-  if (!isKept) await (sandbox?.delete() ?? deleteNamed(from, freshNameOf(order)))
+  if (!isKept) await (sandbox?.delete() ?? deleteNamed(from, freshNameOf(order.id)))
   const usage = store.steps.recall<Usage>('usage')?.value
   return usage ? { ...usage, standbyMs: 0 } : null
 }

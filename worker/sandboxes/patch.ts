@@ -1,13 +1,13 @@
 import { ApiError } from '../../protocol/errors.ts'
+import { mergePatch } from '../../protocol/json.ts'
 import type { Mount } from '../../protocol/mounts.ts'
 import { parseInput } from '../../protocol/parse.ts'
 import { Adjustable, DEFAULT_SIZE, type PatchSandbox, type Size } from '../../protocol/sandboxes.ts'
 import { describeSize, requireNoShrinking } from './birth.ts'
 import { conditionOf, mountsOf, type SandboxRecord } from './record.ts'
 
-function mergeTexts(current: Record<string, string>, patch: Record<string, string | null> | null | undefined): object {
-  if (patch === null) return {}
-  return Object.fromEntries(Object.entries({ ...current, ...patch }).filter(([, value]) => value !== null))
+function mergeTexts(current: Record<string, string>, patch: Record<string, string | null> | null | undefined): unknown {
+  return patch === null ? {} : mergePatch(current, patch ?? {})
 }
 
 /** Applies a JSON merge patch, and checks the result against the same limits as a create. */

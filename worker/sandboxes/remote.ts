@@ -1,12 +1,11 @@
 // A sandbox as another Durable Object uses it.
-import { base64url } from 'jose'
 import type { z } from 'zod'
 import { toBytes } from '../../protocol/bytes.ts'
 import type { GuestUpload } from '../../protocol/guest.ts'
 import { newId } from '../../protocol/ids.ts'
 import { type CreateSandbox, Sandbox } from '../../protocol/sandboxes.ts'
 import type { Env } from '../env.ts'
-import { type HostRequest, REQUEST_TIMEOUT_MS, sendToHost } from '../hosts/host-client.ts'
+import { type HostRequest, REQUEST_TIMEOUT_MS, sendToHost, uploadRequest } from '../hosts/host-client.ts'
 import { unwrap } from '../http/outcome.ts'
 import type { CreateSandboxOperation } from '../projects/operations.ts'
 import type { SandboxRequest } from './actions.ts'
@@ -84,11 +83,7 @@ export class RemoteSandbox {
 
   async write(path: string, content: Uint8Array | string, user?: string): Promise<void> {
     const request: GuestUpload = { op: 'write', target: { path, user, sudo: true } }
-    const reply = await this.send({
-      method: 'PUT',
-      path: `/upload?request=${base64url.encode(JSON.stringify(request))}`,
-      stream: new Blob([toBytes(content)]).stream(),
-    })
+    const reply = await this.send(uploadRequest(request, new Blob([toBytes(content)]).stream()))
     await reply.text()
   }
 

@@ -8,6 +8,7 @@ import type { Env } from '../env.ts'
 import { unwrap } from '../http/outcome.ts'
 import { orderOf } from '../runs/order.ts'
 import { KEPT_MS } from '../runs/record.ts'
+import { freshNameOf } from '../runs/sandbox.ts'
 import { firstDifference } from '../runs/structure.ts'
 import { deleteNamed, RemoteSandbox } from '../sandboxes/remote.ts'
 import { needsSetup, setupRunOf, spentPartOf, trialOf } from './plan.ts'
@@ -122,7 +123,7 @@ export class Course {
 
   async #deleteSetupSandbox(): Promise<void> {
     const { setupRunId } = this.#store.record.view
-    if (setupRunId) await deleteNamed({ env: this.#env, projectId: this.#projectId }, `run-${setupRunId}`)
+    if (setupRunId) await deleteNamed({ env: this.#env, projectId: this.#projectId }, freshNameOf(setupRunId))
   }
 
   async #differenceOf(name: string, first: string): Promise<VariantReport['firstDifference']> {

@@ -5,7 +5,7 @@ import { ExecResult } from '../../protocol/exec.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { placeholderOf } from '../../protocol/secrets.ts'
 import { DEFAULT_WORKSPACE, type GitSource, type Source, type TarballSource } from '../../protocol/source.ts'
-import { toRun } from '../relay/commands.ts'
+import { type GuestOrder, toRun } from '../relay/commands.ts'
 import { performToEnd } from '../relay/operation.ts'
 import type { HostLink } from '../sandboxes/host-link.ts'
 import type { RecordStore } from '../sandboxes/record.ts'
@@ -71,20 +71,32 @@ export function basicCredentials(username: string, secret: string): string {
   return toBase64(toBytes(`${username}:${placeholderOf(secret)}`))
 }
 
-export function authorizationOf({ secret, username = 'x-access-token' }: GitSource): string {
-  return secret ? `Basic ${basicCredentials(username, secret)}` : ''
+/** The value of git's Authorization header, and the origin that gets it. */
+export function gitAccessOf({ url, secret, username = 'x-access-token' }: GitSource): [string, string] {
+  const { protocol, host } = new URL(url)
+  return [secret ? `Basic ${basicCredentials(username, secret)}` : '', `${protocol}//${host}`]
+}
+
+/** `words` are a script and its arguments. */
+export function toScript({ git, tarball, path }: Source, words: string[], id: string, user?: string): GuestOrder {
+  // The URL may have a token, and the trace shows arguments.
+  const env = { CATNAP_SOURCE_URL: (git ?? tarball)?.url ?? '' }
+  const command = { cmd: ['sh', '-c', ...words], cwd: isAtHome(path) ? '~' : '/', env, user }
+  return toRun('exec', { ...command, timeoutSeconds: LIMITS.sourceSeconds }, id)
+}
+
+function isAtHome(path = DEFAULT_WORKSPACE): boolean {
+  return path.startsWith('~')
 }
 
 /** The placeholder stays in the repository's configuration, so later fetches and pushes have the secret too. */
 function cloning(path: string, git: GitSource): string[] {
-  const { url, ref = '', depth } = git
-  const { protocol, host } = new URL(url)
-  const authorization = authorizationOf(git)
+  const { ref = '', depth } = git
   const name = ref.replace(/^refs\/(heads|tags)\//, '')
   // A short hash could also be the name of a branch, such as 20240101.
   const branch = /^(refs\/|HEAD$|[0-9a-f]{40,64}$)/.test(name) ? '' : name
   const other = branch === '' || /^[0-9a-f]{7,}$/.test(ref) ? ref : ''
-  return [CLONE, 'catnap-clone', path, authorization, `${protocol}//${host}`, branch, other, String(depth ?? '')]
+  return [CLONE, 'catnap-clone', path, ...gitAccessOf(git), branch, other, String(depth ?? '')]
 }
 
 function unpacking(path: string, { secret, stripComponents }: TarballSource): string[] {
@@ -102,20 +114,16 @@ export async function fetchSource(store: RecordStore, link: HostLink, source: So
       'source_failed',
       `The ${git ? 'repository could not be cloned' : 'tarball could not be unpacked'}: ${cause}`,
     )
-  const isAtHome = path.startsWith('~')
-  // The URL may have a token, and the trace shows arguments.
-  const env = { CATNAP_SOURCE_URL: (git ?? tarball)?.url ?? '' }
   const run = async (letter: string, words: string[], user?: string): Promise<ExecResult> => {
-    const command = { cmd: ['sh', '-c', ...words], cwd: isAtHome ? '~' : '/', env, user }
     // By an id of its own, so that a create which is taken up again joins it.
-    const order = toRun('exec', { ...command, timeoutSeconds: LIMITS.sourceSeconds }, `pr${letter}${id.slice(3)}`)
+    const order = toScript(source, words, `pr${letter}${id.slice(3)}`, user)
     const result = await performToEnd(store, link, order).catch((error: unknown) => {
       throw hasCode(error, 'invalid_request') ? failed(error.message) : error
     })
     return ExecResult.parse(result)
   }
   let last = await run('a', script)
-  if (last.exitCode === NEEDS_FOLDER && !isAtHome) {
+  if (last.exitCode === NEEDS_FOLDER && !isAtHome(path)) {
     last = await run('b', [MAKE_FOLDER, 'catnap-folder', path, last.stdout.trim()], 'root')
     if (last.exitCode === 0) last = await run('c', script)
   }

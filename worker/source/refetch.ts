@@ -1,8 +1,7 @@
 // Brings the workspace of a sandbox that is used again to a ref.
-import { LIMITS } from '../../protocol/limits.ts'
 import { DEFAULT_WORKSPACE, type GitSource } from '../../protocol/source.ts'
-import { type GuestOrder, toRun } from '../relay/commands.ts'
-import { authorizationOf, PREAMBLE } from './fetch.ts'
+import type { GuestOrder } from '../relay/commands.ts'
+import { gitAccessOf, PREAMBLE, toScript } from './fetch.ts'
 
 /**
  * What git ignores stays, such as installed packages. Other changes go to the stash, and no branch moves. No hook
@@ -34,10 +33,6 @@ export function toRefetch(
   { git, path = DEFAULT_WORKSPACE }: { git: GitSource; path?: string },
   id: string,
 ): GuestOrder {
-  const { url, ref = 'HEAD', depth } = git
-  const { protocol, host } = new URL(url)
-  const words = [path, authorizationOf(git), `${protocol}//${host}`, ref, String(depth ?? '')]
-  const settings = { cwd: path.startsWith('~') ? '~' : '/', env: { CATNAP_SOURCE_URL: url } }
-  const cmd = ['sh', '-c', FETCH, 'catnap-fetch', ...words]
-  return toRun('exec', { ...settings, cmd, timeoutSeconds: LIMITS.sourceSeconds }, id)
+  const { ref = 'HEAD', depth } = git
+  return toScript({ git, path }, [FETCH, 'catnap-fetch', path, ...gitAccessOf(git), ref, String(depth ?? '')], id)
 }

@@ -14,9 +14,16 @@ export async function hookOf(env: Env, projectId: string, triggerId: string): Pr
   return `${projectId}.${triggerId}.${tag}`
 }
 
-export async function readHook(env: Env, hook: string): Promise<{ projectId: string; triggerId: string }> {
+/** They are only a claim until `admitHook` has checked the tag. */
+export function idsOf(hook: string): { projectId: string; triggerId: string } {
   const [projectId = '', triggerId = ''] = hook.slice(0, 100).split('.')
+  return { projectId, triggerId }
+}
+
+/** Returns its project. */
+export async function admitHook(env: Env, hook: string): Promise<string> {
+  const { projectId, triggerId } = idsOf(hook)
   // Comparing hashes tells a timer nothing about the tag.
   if ((await sha256(hook)) !== (await sha256(await hookOf(env, projectId, triggerId)))) throw noTrigger()
-  return { projectId, triggerId }
+  return projectId
 }

@@ -5,22 +5,18 @@ import { LIMITS } from '../../protocol/limits.ts'
 import { readLimited } from '../../protocol/parse.ts'
 import { CreateTrigger, Delivery, PatchTrigger, Trigger } from '../../protocol/triggers.ts'
 import { toResponse, unwrap } from '../http/outcome.ts'
-import { type App, Bytes, type Input, NoBody, noContent, parameter, route } from '../http/route.ts'
+import { apiOriginOf, type App, Bytes, type Input, NoBody, noContent, parameter, route } from '../http/route.ts'
 import { callDispatcher, dispatcherOf } from '../runs/calling.ts'
-import { readHook } from './address.ts'
+import { admitHook, idsOf } from './address.ts'
 import { HEADERS } from './signatures.ts'
-
-function originOf({ c }: Input): string {
-  return new URL(c.req.url).origin
-}
 
 function referenceOf(input: Input): string {
   return parameter(input, 'trigger').slice(0, 100)
 }
 
 async function receive(input: Input): Promise<Response> {
-  const { c, env } = input
-  const { triggerId } = await readHook(env, parameter(input, 'hook'))
+  const { c } = input
+  const { triggerId } = idsOf(parameter(input, 'hook'))
   const headers = Object.fromEntries(HEADERS.map((name) => [name, c.req.header(name) ?? '']))
   const body = await readLimited(c.req.raw.body, LIMITS.jsonBodyBytes)
   return Response.json(unwrap(await dispatcherOf(input).receive(triggerId, { headers, body })), { status: 202 })
@@ -43,7 +39,7 @@ function addDeliveryRoutes(app: App): void {
       path: '/v1/hooks/{hook}',
       summary: 'Deliver a webhook to a trigger. Its signature stands in for a key',
       access: 'any',
-      admit: async (c) => (await readHook(c.env, c.req.param('hook') ?? '')).projectId,
+      admit: (c) => admitHook(c.env, parameter({ c }, 'hook')),
       query: z.object({}),
       body: Bytes,
       replies: { 202: Delivery },
@@ -109,18 +105,18 @@ export function addTriggerRoutes(app: App): void {
         kind: 'createTrigger',
         id: newId('trigger'),
         trigger: input.body,
-        origin: originOf(input),
+        origin: apiOriginOf(input),
       }),
   )
 
   route(
     app,
     { ...all, summary: 'List triggers, newest first', query: PageQuery, replies: { 200: pageOf(Trigger) } },
-    async (input) => toResponse(unwrap(await dispatcherOf(input).triggers(input.query, originOf(input)))),
+    async (input) => toResponse(unwrap(await dispatcherOf(input).triggers(input.query, apiOriginOf(input)))),
   )
 
   route(app, { ...one, summary: 'Read a trigger' }, async (input) =>
-    toResponse(unwrap(await dispatcherOf(input).trigger(referenceOf(input), originOf(input)))),
+    toResponse(unwrap(await dispatcherOf(input).trigger(referenceOf(input), apiOriginOf(input)))),
   )
 
   route(
@@ -128,7 +124,7 @@ export function addTriggerRoutes(app: App): void {
     { ...one, method: 'patch', summary: 'Change a trigger', access: 'developer', body: PatchTrigger },
     async (input) =>
       toResponse(
-        unwrap(await dispatcherOf(input).trigger(referenceOf(input), originOf(input), JSON.stringify(input.body))),
+        unwrap(await dispatcherOf(input).trigger(referenceOf(input), apiOriginOf(input), JSON.stringify(input.body))),
       ),
   )
 
