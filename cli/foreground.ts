@@ -1,12 +1,11 @@
 // A sandbox's process as if it were this program's own.
-import { once } from 'node:events'
 import { isDeepStrictEqual } from 'node:util'
 import { InvalidArgumentError } from 'commander'
 import { messageOf } from '../protocol/errors.ts'
 import { signalNumber } from '../protocol/signals.ts'
 import { hasCode, type Exit, type OutputOptions, type Process, type Sandbox, type StartOptions } from '../sdk/index.ts'
 import { beforeLeaving, forwardSignal, leave } from './leaving.ts'
-import { printable } from './output.ts'
+import { printable, write } from './output.ts'
 
 /** As with `timeout` and `docker run`, these two are set apart from the command's own. */
 const TIMED_OUT_STATUS = 124
@@ -40,7 +39,7 @@ export async function printOutput(remote: Process, options?: OutputOptions): Pro
   for await (const event of remote.output(options)) {
     if (event.type === 'exit') return event
     if (event.type === 'gap') console.error(`catnap: ${event.bytes} bytes of output are no longer kept`)
-    if ('data' in event && !process[event.type].write(event.data)) await once(process[event.type], 'drain')
+    if ('data' in event) await write(process[event.type], event.data)
   }
   return null
 }

@@ -1,3 +1,4 @@
+import { once } from 'node:events'
 import type { Command } from 'commander'
 import type { TraceEvent } from '../sdk/index.ts'
 
@@ -66,4 +67,9 @@ export function describeEvent({ seq, at, type, ...rest }: TraceEvent): string {
       : `${name}=${typeof value === 'string' && /^[^\s"]+$/.test(value) ? value : JSON.stringify(value)}`,
   )
   return printable([seq, at, type, ...details].join(' '))
+}
+
+/** At its reader's pace. */
+export async function write(output: NodeJS.WriteStream, data: string | Uint8Array): Promise<void> {
+  if (!output.write(data)) await once(output, 'drain')
 }

@@ -61,8 +61,13 @@ const SimulationFields = z.strictObject({
 export type CreateSimulation = z.infer<typeof SimulationFields>
 export type CreateSimulationInput = z.input<typeof SimulationFields>
 
-function* problemsOf({ run, variants, cases, repeats }: CreateSimulation): Generator<[string, string]> {
-  const count = variants.length * cases.length * repeats
+export function countOf({ variants, cases, repeats }: CreateSimulation): number {
+  return variants.length * cases.length * repeats
+}
+
+function* problemsOf(simulation: CreateSimulation): Generator<[string, string]> {
+  const { run, cases } = simulation
+  const count = countOf(simulation)
   if (count > LIMITS.trials) yield ['repeats', `that makes ${count} runs, and a simulation may have ${LIMITS.trials}`]
   if (run.sandbox.name) yield ['run.sandbox.name', 'each run of a simulation has a fresh sandbox; leave it out']
   if (!run.guardrails.validator && cases.some(({ expected }) => expected !== undefined))

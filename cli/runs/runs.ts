@@ -1,24 +1,16 @@
-import { once } from 'node:events'
+import { pipeline } from 'node:stream/promises'
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import { LIMITS } from '../../protocol/limits.ts'
 import { CreateRun, RunState } from '../../protocol/runs.ts'
 import { Catnap, type Difference, type Run, type TraceEvent } from '../../sdk/index.ts'
 import { beforeLeaving } from '../leaving.ts'
-import { command, describeEvent, type JsonOption, print, printable, printIfJson, printList } from '../output.ts'
+import { command, describeEvent, type JsonOption, print, printable, printIfJson, printList, write } from '../output.ts'
 import { readJsonFile } from '../text-files.ts'
 import { wholeNumber } from '../values.ts'
 import { readDocument } from './documents.ts'
 
 interface FollowFlags extends JsonOption {
   follow?: boolean
-}
-
-async function write(output: NodeJS.WriteStream, data: string | Uint8Array): Promise<void> {
-  if (!output.write(data)) await once(output, 'drain')
-}
-
-async function writeAll(body: ReadableStream<Uint8Array>): Promise<void> {
-  for await (const chunk of body) await write(process.stdout, chunk)
 }
 
 /** What an agent prints must not be able to drive a terminal. */
@@ -97,7 +89,7 @@ function addResultCommands(run: Command): void {
     .description('write an artifact to the output')
     .action(async (id: string, name: string) => {
       if (process.stdout.isTTY) throw new InvalidArgumentError('Redirect the output to a file or a pipe.')
-      await writeAll(await new Catnap().runs.artifact(id, name))
+      await pipeline(await new Catnap().runs.artifact(id, name), process.stdout, { end: false })
     })
 
   run
@@ -105,7 +97,7 @@ function addResultCommands(run: Command): void {
     .description('print a run with its trace, logs and diff, or its trace as OTLP')
     .addOption(new Option('--format <format>', 'of the document').choices(['json', 'otlp']).default('json'))
     .action(async (id: string, options: { format: 'json' | 'otlp' }) =>
-      writeAll(await new Catnap().runs.export(id, options)),
+      pipeline(await new Catnap().runs.export(id, options), process.stdout, { end: false }),
     )
 }
 

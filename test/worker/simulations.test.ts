@@ -1,7 +1,7 @@
 import * as fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { CreateSimulation } from '../../protocol/simulations.ts'
-import { countOf, trialOf } from '../../worker/simulations/plan.ts'
+import { countOf, CreateSimulation } from '../../protocol/simulations.ts'
+import { trialOf } from '../../worker/simulations/plan.ts'
 import { reportOf } from '../../worker/simulations/report.ts'
 import { criticalT, isRateLower, meanInterval, rateInterval } from '../../worker/simulations/statistics.ts'
 

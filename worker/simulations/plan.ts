@@ -5,10 +5,6 @@ import type { CreateSimulation, Trial } from '../../protocol/simulations.ts'
 
 export type Place = Pick<Trial, 'variant' | 'case' | 'repeat'>
 
-export function countOf({ variants, cases, repeats }: CreateSimulation): number {
-  return variants.length * cases.length * repeats
-}
-
 /** Without any of these, the checkpoint that it names is all that its runs need. */
 export function needsSetup({ run: { sandbox, files }, setup }: CreateSimulation): boolean {
   return !sandbox.checkpoint || Boolean(setup ?? sandbox.source ?? sandbox.mounts) || Object.keys(files).length > 0

@@ -2,6 +2,7 @@ import { ApiError, hasCode } from '../../protocol/errors.ts'
 import { idFrom, newId } from '../../protocol/ids.ts'
 import { valueAt } from '../../protocol/json.ts'
 import { sha256 } from '../../protocol/signing.ts'
+import { Serial } from '../../protocol/serial.ts'
 import type { CreateTrigger, Delivery } from '../../protocol/triggers.ts'
 import { toTime } from '../database/database.ts'
 import type { Dispatch } from '../runs/dispatch.ts'
@@ -11,10 +12,11 @@ import type { Deliveries } from './deliveries.ts'
 import { boundName, boundRun, decide } from './payload.ts'
 import { nextTimeMs } from './schedule.ts'
 import {
+  type Content,
   externalIdOf,
   faultInSignature,
   type Message,
-  parsePayload,
+  parseContent,
   type Posted,
   readMessage,
   shortText,
@@ -23,7 +25,7 @@ import type { Triggers } from './triggers.ts'
 
 const SCHEDULES_AT_ONCE = 50
 
-function draftOf(id: string, { externalId, event }: Omit<Message, 'text'>): Delivery {
+function draftOf(id: string, { externalId, event }: Omit<Message, keyof Content>): Delivery {
   const unknown = { action: null, reason: null, runId: null, redeliveryOf: null }
   return { id, externalId, event, outcome: 'ignored', ...unknown, receivedAt: toTime(Date.now()) }
 }
@@ -34,8 +36,8 @@ export class Reception {
   readonly #deliveries: Deliveries
   readonly #dispatch: Dispatch
   readonly #projectId: () => string
-  /** The last delivery of each trigger that is being taken. They go one by one, so their runs are in their order. */
-  readonly #latest = new Map<string, Promise<Delivery>>()
+  /** A trigger's deliveries are taken one by one, so their runs are in their order. */
+  readonly #turns = new Map<string, Serial>()
 
   constructor(triggers: Triggers, deliveries: Deliveries, dispatch: Dispatch, projectId: () => string) {
     this.#triggers = triggers
@@ -59,7 +61,7 @@ export class Reception {
       throw error
     }
     const id = await idFrom('delivery', `${triggerId} ${message.externalId ?? (await sha256(message.text))}`)
-    return this.#take(triggerId, trigger, draftOf(id, message), message.text)
+    return this.#take(triggerId, trigger, draftOf(id, message), message)
   }
 
   /** As a new delivery, under the trigger's settings as they are now. */
@@ -75,7 +77,7 @@ export class Reception {
       triggerId,
       await this.#triggers.settings(triggerId),
       { ...draftOf(id, earlier), redeliveryOf: earlierId },
-      text,
+      parseContent(text),
     )
   }
 
@@ -91,7 +93,12 @@ export class Reception {
       const isBehind = this.#dispatch.queue.stateOf(row.lastRunId ?? '') === 'queued'
       const { runId } = isBehind
         ? this.#deliveries.add(row.id, { ...draft, reason: 'Its last run is still queued.' })
-        : await this.#take(row.id, trigger, draft, JSON.stringify(trigger.run.input ?? { scheduledAt })).catch(
+        : await this.#take(
+            row.id,
+            trigger,
+            draft,
+            parseContent(JSON.stringify(trigger.run.input ?? { scheduledAt })),
+          ).catch(
             // The log has why.
             (error: unknown) => (hasCode(error, 'quota_exceeded') ? draft : Promise.reject(error)),
           )
@@ -99,11 +106,10 @@ export class Reception {
     }
   }
 
-  #take(triggerId: string, trigger: CreateTrigger, draft: Delivery, text: string): Promise<Delivery> {
+  #take(triggerId: string, trigger: CreateTrigger, draft: Delivery, { text, payload }: Content): Promise<Delivery> {
     const work = async (): Promise<Delivery> => {
       const known = this.#deliveries.find(draft.id)
       if (known && known.outcome !== 'failed') return known
-      const payload = parsePayload(text)
       const described = { ...draft, action: shortText(valueAt(payload, '/action')) }
       const fail = (reason: string): Delivery =>
         this.#deliveries.add(triggerId, { ...described, outcome: 'failed', reason })
@@ -117,9 +123,9 @@ export class Reception {
       await this.#dispatch.proceed()
       return delivery
     }
-    const taking = (this.#latest.get(triggerId) ?? Promise.resolve(draft)).then(work, work)
-    this.#latest.set(triggerId, taking)
-    return taking.finally(() => this.#latest.get(triggerId) === taking && this.#latest.delete(triggerId))
+    const turns = this.#turns.get(triggerId) ?? new Serial()
+    this.#turns.set(triggerId, turns)
+    return turns.add(work).finally(() => turns.length === 0 && this.#turns.delete(triggerId))
   }
 
   async #act(

@@ -22,11 +22,15 @@ export interface Posted {
   body: Uint8Array
 }
 
-export interface Message {
-  externalId: string | null
-  event: string | null
+export interface Content {
   /** JSON, as it was sent. */
   text: string
+  payload: unknown
+}
+
+export interface Message extends Content {
+  externalId: string | null
+  event: string | null
 }
 
 /** Why the signature is not the trigger's, or null. */
@@ -49,7 +53,7 @@ export async function faultInSignature(
   }
 }
 
-export function parsePayload(text: string): unknown {
+export function parseContent(text: string): Content {
   if (byteLength(text) > LIMITS.runInputBytes)
     throw new ApiError('too_large', `The payload is larger than the limit of ${LIMITS.runInputBytes} bytes.`)
   let payload: unknown
@@ -59,7 +63,7 @@ export function parsePayload(text: string): unknown {
     throw new ApiError('invalid_request', 'The payload is not JSON, or a form with JSON in "payload".', { cause })
   }
   if (isTooDeep(payload)) throw new ApiError('invalid_request', `The payload is nested over ${LIMITS.jsonDepth} deep.`)
-  return payload
+  return { text, payload }
 }
 
 export function shortText(value: unknown): string | null {
@@ -74,7 +78,7 @@ export function externalIdOf({ verify: scheme }: CreateTrigger, { headers }: Pos
 export function readMessage(trigger: CreateTrigger, posted: Posted): Message {
   const body = new TextDecoder().decode(posted.body)
   const text = /^\w+=/.test(body) ? (new URLSearchParams(body).get('payload') ?? '') : body
-  const payload = parsePayload(text)
+  const { payload } = parseContent(text)
   const event = trigger.verify === 'github' ? posted.headers['x-github-event'] : isObject(payload) && payload.type
-  return { externalId: externalIdOf(trigger, posted), event: shortText(event), text }
+  return { externalId: externalIdOf(trigger, posted), event: shortText(event), text, payload }
 }
