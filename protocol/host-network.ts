@@ -66,7 +66,12 @@ export const PreviewRequest = z.object({
 })
 export type PreviewRequest = z.infer<typeof PreviewRequest>
 
-export const PreviewReply = z.object({ status: z.int(), headers: HeaderList })
+export const PreviewReply = z.object({
+  status: z.int(),
+  headers: HeaderList,
+  /** The guest gave no length. */
+  isStream: z.boolean(),
+})
 export type PreviewReply = z.infer<typeof PreviewReply>
 
 export function encodeHead(head: PreviewRequest | PreviewReply): string {

@@ -1,8 +1,10 @@
 // One request of a preview, from the Worker to a port of the guest.
 import http from 'node:http'
+import type { Transform } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
+import { createGunzip, createInflate } from 'node:zlib'
 import { ApiError, messageOf } from '../../protocol/errors.ts'
-import { endToEnd, type Header, valuesOf } from '../../protocol/headers.ts'
+import { endToEnd, type Header, valuesOf, without } from '../../protocol/headers.ts'
 import { encodeHead, HEAD_HEADER, MAX_HEAD_BYTES, type PreviewRequest } from '../../protocol/host-network.ts'
 import { type Answer, answerTo, fromHeaderBytes, headersOf, switchProtocols, toHeaderBytes } from '../sockets/http.ts'
 import { splice } from '../sockets/splice.ts'
@@ -15,6 +17,14 @@ const GIVE_UP_MS = 100_000
 const HOLD_MS = 30_000
 const HEARTBEAT_MS = 10_000
 const LINE_FEED = 0x0a
+/**
+ * The Worker needs a plain body, which its runtime encodes as the visitor can take it. It cannot decode one itself:
+ * its DecompressionStream holds all that it has unpacked, however slow the visitor.
+ */
+const DECODERS = new Map<string | undefined, () => Transform>([
+  ['gzip', createGunzip],
+  ['deflate', createInflate],
+])
 
 function framing(incoming: http.IncomingMessage, { method }: PreviewRequest): Header[] {
   const { headers } = incoming
@@ -28,16 +38,23 @@ function framing(incoming: http.IncomingMessage, { method }: PreviewRequest): He
   return length === '0' && /^(GET|HEAD)$/.test(method) ? [close] : [close, ['Content-Length', length]]
 }
 
-function begin({ reply }: Answer, { method }: PreviewRequest, response: http.ServerResponse): void {
-  const headers = endToEnd(headersOf(reply)).map(([name, value]): Header => [name, fromHeaderBytes(value)])
+/** Returns what the body must pass through. */
+function begin({ reply }: Answer, { method }: PreviewRequest, response: http.ServerResponse): Transform[] {
+  const given = endToEnd(headersOf(reply)).map(([name, value]): Header => [name, fromHeaderBytes(value)])
   const status = reply.statusCode ?? 502
-  const [length] = method === 'HEAD' || status === 304 || status === 204 ? ['0'] : valuesOf(headers, 'content-length')
+  const givenLength = reply.headers['content-length']
+  const hasBody = method !== 'HEAD' && status !== 304 && status !== 204 && givenLength !== '0'
+  const decoder = hasBody && status !== 206 && DECODERS.get(reply.headers['content-encoding']?.toLowerCase())
+  const headers = decoder ? without(given, 'content-encoding', 'content-length') : given
+  const [length] = hasBody ? valuesOf(headers, 'content-length') : ['0']
   response.writeHead(200, {
     'content-type': 'application/octet-stream',
-    [HEAD_HEADER]: encodeHead({ status, headers }),
+    [HEAD_HEADER]: encodeHead({ status, headers, isStream: givenLength === undefined }),
     ...(length && { 'content-length': length }),
   })
-  if (reply.readableLength === 0) response.flushHeaders()
+  // A decoder may fail at its first byte, and no headers at all would look like a host that is gone.
+  if (decoder || reply.readableLength === 0) response.flushHeaders()
+  return decoder ? [decoder()] : []
 }
 
 /** A comment between two lines keeps an event stream open while its guest sleeps, and finds out who has left. */
@@ -53,7 +70,12 @@ function heartbeat(reply: http.IncomingMessage, response: http.ServerResponse): 
   return timer
 }
 
-async function passBody(reply: http.IncomingMessage, response: http.ServerResponse, hold: Disposable): Promise<void> {
+async function passBody(
+  reply: http.IncomingMessage,
+  decoders: Transform[],
+  response: http.ServerResponse,
+  hold: Disposable,
+): Promise<void> {
   const { 'content-type': type, 'content-length': length, 'content-encoding': encoding } = reply.headers
   // Events are a socket by another name: they keep a sandbox awake only while they flow.
   const isEvents = type?.startsWith('text/event-stream') && !length && !encoding
@@ -65,7 +87,7 @@ async function passBody(reply: http.IncomingMessage, response: http.ServerRespon
   using _heartbeat = isEvents ? heartbeat(reply, response) : null
   if (!isEvents) reply.on('data', () => [held, silence].forEach((timer) => timer.refresh()))
   // With the headers sent, the broken connection is the only report that can still be made.
-  await pipeline(reply, response).catch(() => response.destroy())
+  await pipeline([reply, ...decoders, response]).catch(() => response.destroy())
 }
 
 /** Each request has a connection of its own, which no sleep can leave half closed for the next. */
@@ -117,6 +139,5 @@ export async function relayPreview(
     return splice(switched, incoming.socket)
   }
   clearTimeout(stall)
-  begin(answer, head, response)
-  await passBody(reply, response, held)
+  await passBody(reply, begin(answer, head, response), response, held)
 }

@@ -26,6 +26,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         path, page = self.path.split('?')[0], b'<!doctype html><html><head><title>t</title></head><body>caf\\xc3\\xa9</body></html>'
         if path == '/page': return self.reply(200, page, ('Content-Type', 'text/html; charset=utf-8'), ('ETag', '"1"'))
         if path == '/zipped': return self.reply(200, gzip.compress(page), ('Content-Type', 'text/html'), ('Content-Encoding', 'gzip'))
+        if path == '/huge': return self.reply(200, gzip.compress(bytes(1 << 20)) * 500, ('Content-Encoding', 'gzip'))
+        if path == '/mislabelled': return self.reply(201, page, ('Content-Encoding', 'gzip'))
         if path == '/moved':
             cookies = ('Set-Cookie', 'a=1; Domain=localhost; Path=/'), ('Set-Cookie', 'b=2'), ('Set-Cookie', '__Host-catnap_token=x')
             return self.reply(302, b'', ('Location', 'http://localhost:${PORT}/page'), *cookies)
@@ -172,6 +174,20 @@ test.for(['text/event-stream', 'text/plain'])('a stream of %s arrives as it is w
   const reply = await begin(preview, '/stream', { headers: { Accept: type, 'Accept-Encoding': 'gzip' } })
   onTestFinished(() => void reply.socket.resetAndDestroy())
   expect(String((await once(reply, 'data'))[0])).toBe('data: one\n\n')
+})
+
+test('a reply that cannot be unpacked has its own status, and a body that is cut off', async () => {
+  const reply = await begin(preview, '/mislabelled')
+  expect(reply.statusCode).toBe(201)
+  await expect(buffer(reply)).rejects.toThrow(/aborted/)
+})
+
+test("a compressed reply is unpacked at its visitor's pace", async () => {
+  const growthMiB = platform.watchMemory()
+  const reply = await begin(preview, '/huge')
+  await sleep(2000)
+  expect([reply.statusCode, growthMiB() < 100]).toEqual([200, true])
+  reply.destroy()
 })
 
 test('a compressed reply and a HEAD arrive as a client expects them', async () => {

@@ -57,20 +57,13 @@ function toResponse(request: Request, reply: Response, { preview }: Admission): 
     const headers: HeadersInit = protocol ? { 'Sec-WebSocket-Protocol': protocol } : {}
     return new Response(null, { status: 101, webSocket: reply.webSocket, headers })
   }
-  const { status, headers: given } = decodeHead(PreviewReply, reply.headers.get(HEAD_HEADER) ?? '')
+  const { status, headers: given, isStream } = decodeHead(PreviewReply, reply.headers.get(HEAD_HEADER) ?? '')
   if (status < 200 || status > 599) throw new ApiError('guest_error', `The server answered with status ${status}.`)
   const headers = toVisitor(given, { outer: new URL(request.url), ...preview })
-  let body = request.method === 'HEAD' || WITHOUT_BODY.includes(status) ? null : reply.body
-  // Decoded, since the runtime encodes a reply as its header says, or as the visitor can take it.
-  const encoding = headers.get('Content-Encoding')?.toLowerCase() ?? 'identity'
-  if (body && status !== 206 && (encoding === 'gzip' || encoding === 'deflate')) {
-    body = body.pipeThrough(new DecompressionStream(encoding))
-    for (const name of ['Content-Encoding', 'Content-Length']) headers.delete(name)
-  }
+  const body = request.method === 'HEAD' || WITHOUT_BODY.includes(status) ? null : reply.body
   const isEncoded = (headers.get('Content-Encoding') ?? 'identity') !== 'identity'
   // Compression would hold a stream back, and make a range's numbers wrong.
-  if (body && !isEncoded && (status === 206 || !reply.headers.has('Content-Length')))
-    headers.set('Content-Encoding', 'identity')
+  if (body && !isEncoded && (status === 206 || isStream)) headers.set('Content-Encoding', 'identity')
   const response = new Response(body, { status, headers, encodeBody: 'manual' })
   const scripts = scriptsOf(preview)
   return scripts.length > 0 && !isEncoded && takesScripts(request, response) ? withScripts(response, scripts) : response
