@@ -2,6 +2,7 @@
 import fs from 'node:fs'
 import path from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
+import type { ClientFile } from '../cli/local/home.ts'
 import { withThrowawayPlatform } from '../cli/local/throwaway.ts'
 import type { HostOptionsInput } from '../protocol/host-options.ts'
 import type { Catnap, Sandbox, Tier } from '../sdk/index.ts'
@@ -29,6 +30,7 @@ export interface Bench {
 
 export interface Stage {
   catnap: Catnap
+  client: ClientFile
   home: string
   hostFolder: string
 }
@@ -39,9 +41,9 @@ export function onPlatform(
   options: Partial<HostOptionsInput>,
   work: (stage: Stage) => Promise<void>,
 ): Promise<void> {
-  return withThrowawayPlatform({ accelerator, uploadSeconds: null, ...options }, async (catnap, home) => {
+  return withThrowawayPlatform({ accelerator, uploadSeconds: null, ...options }, async (catnap, home, client) => {
     for await (const host of catnap.hosts.list()) report.accelerator = host.accelerator ?? undefined
-    await work({ catnap, home, hostFolder: path.join(home, 'hosts', 'local-1') })
+    await work({ catnap, client, home, hostFolder: path.join(home, 'hosts', 'local-1') })
   })
 }
 

@@ -9,6 +9,7 @@ import { scratchParent } from '../cli/paths.ts'
 import { wholeNumber } from '../cli/values.ts'
 import { type Bench, SIZE } from './bench.ts'
 import { measureBurst, measureCrowd } from './crowd.ts'
+import { measureDoors } from './doors.ts'
 import { measureFleet } from './fleet/fleet.ts'
 import { measureHeld } from './held.ts'
 import { measureInteractive } from './interactive.ts'
@@ -31,6 +32,7 @@ const PARTS: Record<string, (bench: Bench) => Promise<void>> = {
   proxy: measureProxy,
   templates: measureTemplates,
   runs: measureRuns,
+  doors: measureDoors,
   fleet: measureFleet,
 }
 

@@ -5,11 +5,13 @@ import { CatnapError } from '../sdk/index.ts'
 import { addCheckpointCommands, addHistoryCommands } from './commands/checkpoints.ts'
 import { addCodeCommands } from './commands/code.ts'
 import { addDoctorCommand } from './commands/doctor.ts'
+import { addEnvCommand } from './commands/env.ts'
 import { addExecCommands } from './commands/exec.ts'
 import { addFileCommands } from './commands/files.ts'
 import { addGrantCommands } from './commands/grants.ts'
 import { addHostCommands } from './commands/hosts.ts'
 import { addManagementCommands } from './commands/management.ts'
+import { addMcpCommand } from './commands/mcp.ts'
 import { addNetworkCommands } from './commands/network.ts'
 import { addPreviewCommands } from './commands/previews.ts'
 import { addProcessCommands } from './commands/processes.ts'
@@ -42,6 +44,8 @@ const program = new Command('catnap')
 addUpCommand(program)
 addDoctorCommand(program)
 addDemoCommand(program)
+addEnvCommand(program)
+addMcpCommand(program)
 const sandbox = program.command('sandbox').description('create, use and delete sandboxes')
 addSandboxCommands(sandbox)
 addHistoryCommands(sandbox)

@@ -35,7 +35,13 @@ export type CodeError = z.infer<typeof CodeError>
 export const RichResult = z.record(z.string(), z.unknown())
 export type RichResult = z.infer<typeof RichResult>
 
-export const Execution = z.object({ id: z.string(), context: z.string() }).meta({ id: 'Execution' })
+export const Execution = z
+  .object({
+    id: z.string(),
+    context: z.string(),
+    number: z.int().meta({ description: 'Counts the cells of its context, from 1.' }),
+  })
+  .meta({ id: 'Execution' })
 export type Execution = z.infer<typeof Execution>
 
 const Ending = { error: CodeError.nullable(), truncated: z.boolean(), durationMs: z.number() }
@@ -47,7 +53,7 @@ export type CodeResult = z.infer<typeof CodeResult>
 
 export const CodeOutput = z.discriminatedUnion('type', [
   z.object({ type: z.enum(['stdout', 'stderr']), text: z.string() }),
-  z.object({ type: z.literal('result'), data: RichResult }),
+  z.object({ type: z.literal('result'), data: RichResult, isLastValue: z.boolean().default(false) }),
 ])
 export type CodeOutput = z.infer<typeof CodeOutput>
 
@@ -73,6 +79,7 @@ export const CodeContext = z
   .object({
     name: z.string(),
     language: Language,
+    cwd: z.string(),
     state: z.enum(['idle', 'running', 'dead']),
     processId: z.string().nullable(),
   })

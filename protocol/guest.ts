@@ -18,6 +18,8 @@ export interface GuestCommand {
   keepAwake?: boolean
   foreground?: boolean
   openInput?: boolean
+  /** Any text, which `listNotes` gives back while it runs. */
+  note?: string
 }
 
 export interface GuestTarget {
@@ -41,15 +43,22 @@ export interface GuestCell extends Pick<GuestCommand, 'cwd' | 'env' | 'user' | '
   code?: string
 }
 
-/** A call with one answer. Repeats with the same `once` join the first. */
+/** Unless `all` is set, `old` must be in one place. */
+export interface GuestEdit {
+  old: string
+  new: string
+  all: boolean
+}
+
+/** A call with one answer. Repeats with the same `once` join the first. A running process's pid serves as its id. */
 export type GuestCall = { once?: string } & (
   | { op: 'exec' | 'start'; command: GuestCommand & { id: string } }
   | { op: 'startRun'; command: GuestCommand & { id: string }; watch: GuestWatch }
   | { op: 'followRun'; id: string; offset: number; timeoutMs: number }
   | { op: 'closeRun'; id: string }
-  | { op: 'listProcesses' | 'releaseInherited' | 'listContexts' }
+  | { op: 'listProcesses' | 'listNotes' | 'releaseInherited' | 'listContexts' | 'load' }
   | { op: 'runCode' | 'startCode' | 'resetContext'; id: string; cell: GuestCell }
-  | { op: 'interruptContext' | 'deleteContext'; id: string }
+  | { op: 'interruptCode' | 'interruptContext' | 'deleteContext' | 'closePoller'; id: string }
   | { op: 'getProcess' | 'removeProcess' | 'getUpload' | 'abortUpload'; id: string }
   | { op: 'wait'; id: string; timeoutMs?: number }
   | { op: 'input'; id: string; input: { writer: string; offset: number; eof: boolean } }
@@ -62,6 +71,9 @@ export type GuestCall = { once?: string } & (
   | { op: 'move'; target: GuestTarget; to: string; overwrite: boolean }
   | { op: 'chmod'; target: GuestTarget; newMode: number; recursive: boolean }
   | { op: 'remove'; target: GuestTarget; recursive: boolean }
+  | { op: 'edit'; target: GuestTarget; edit: GuestEdit }
+  | { op: 'openPoller'; id: string; target: GuestTarget; recursive: boolean; detailed: boolean }
+  | { op: 'poll'; id: string; poll: string }
   | { op: 'beginUpload'; id: string; target: GuestTarget; mode?: number; tar: boolean }
   | { op: 'completeUpload'; id: string; size: number }
 )
@@ -79,13 +91,23 @@ export interface GuestQuery {
 export type GuestDownload = { target: GuestTarget } & (
   | { op: 'read'; range: ByteRange | null }
   | { op: 'list' }
+  | { op: 'inspect'; depth: number }
   | { op: 'glob' | 'search'; query: GuestQuery }
   | { op: 'pack'; exclude: string[] }
 )
 
+export interface WriteOptions {
+  mode?: number
+  attributes?: Record<string, string>
+  /** The guest unpacks it, since a Worker's DecompressionStream holds all that it has unpacked, however slow its reader. */
+  gzip?: boolean
+}
+
 /** A call whose body may be of any size. */
 export type GuestUpload =
-  { op: 'write' | 'unpack'; target: GuestTarget; mode?: number } | { op: 'putPart'; id: string; offset: number }
+  | ({ op: 'write'; target: GuestTarget } & WriteOptions)
+  | { op: 'unpack'; target: GuestTarget }
+  | { op: 'putPart'; id: string; offset: number }
 
 export type GuestRequest =
   | GuestCall
@@ -98,7 +120,15 @@ export type GuestRequest =
   | { op: 'compare'; comparison: GuestComparison }
   | { op: 'dial'; port: number }
   | { op: 'output'; id: string; offset: number; tailBytes?: number; follow: boolean }
-  | { op: 'watch'; target: GuestTarget; recursive: boolean; exclude: string[]; id: string; offset: number }
+  | {
+      op: 'watch'
+      target: GuestTarget
+      recursive: boolean
+      detailed?: boolean
+      exclude: string[]
+      id: string
+      offset: number
+    }
 
 export interface GuestIdentity {
   hostname: string

@@ -152,6 +152,7 @@ export type MachineOutput = z.infer<typeof MachineOutput>
 export const MachineWatch = Following.extend({
   target: z.object({ path: z.string(), user: z.string().optional(), sudo: z.boolean() }),
   recursive: z.boolean(),
+  detailed: z.boolean().optional(),
   exclude: z.array(z.string()),
   cursor: z.string().optional(),
 })

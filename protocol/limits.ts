@@ -17,7 +17,7 @@ export const LIMITS = {
   stdinBytes: 4 << 20,
   outputBytes: 1 << 20,
   labelCount: 64,
-  labelValueLength: 256,
+  labelValueLength: 4096,
   labelFilters: 16,
   pathBytes: 4095,
   folderEntries: 100_000,
@@ -123,6 +123,17 @@ export const LIMITS = {
   cases: 1000,
   trials: 2000,
   simulationsAtOnce: 100,
+  /** Of all projects: those whose signed URLs work without a sandbox's id. */
+  e2bSigners: 5000,
+  e2bUploadFiles: 1000,
+  e2bMetadataBytes: 4096,
+  /** Of one tool's reply: some 5,000 tokens. */
+  mcpTextBytes: 20_000,
+  mcpImages: 6,
+  mcpImageBytes: 2 << 20,
+  mcpEditBytes: 256 << 10,
+  /** By default under the minute after which MCP's clients give up. */
+  mcpWaitSeconds: { max: 600, byDefault: 45 },
   pageSize: 1000,
   idempotencyKeyLength: 255,
   keysPerProject: 1000,

@@ -28,6 +28,7 @@ export class LineDecoder<Line> {
 export async function* readLines<Line extends { type: string }>(
   body: ReadableStream<Uint8Array> | null,
   signal?: AbortSignal,
+  { withHeartbeats = false }: { withHeartbeats?: boolean } = {},
 ): AsyncGenerator<Line> {
   const reader = body?.getReader()
   if (!reader) return
@@ -45,7 +46,8 @@ export async function* readLines<Line extends { type: string }>(
       const { value } = await reader.read().catch(() => ({ value: undefined }))
       silentBeats = null
       if (!value) return
-      for (const line of decoder.push(value)) if (line.type !== 'heartbeat' && !signal?.aborted) yield line
+      for (const line of decoder.push(value))
+        if ((withHeartbeats || line.type !== 'heartbeat') && !signal?.aborted) yield line
     }
   } finally {
     clearInterval(watchdog)

@@ -28,6 +28,21 @@ export const Size = z.object({
 })
 export type Size = z.infer<typeof Size>
 
+const TimeoutFields = z.strictObject({
+  seconds: integer({ ...LIMITS.lifetimeSeconds, min: 0 }),
+  action: z.enum(['delete', 'pause', 'stop']).default('delete'),
+  autoResume: z
+    .boolean()
+    .default(false)
+    .meta({ description: 'A call or a visitor then resumes it when it is paused.' }),
+})
+
+export const Timeout = TimeoutFields.refine(({ action, autoResume }) => action === 'pause' || !autoResume, {
+  path: ['autoResume'],
+  error: 'goes only with the action pause',
+}).meta({ id: 'Timeout' })
+export type Timeout = z.infer<typeof Timeout>
+
 /** The settings that can be changed later. */
 export const Adjustable = z.strictObject({
   name: Name.nullable().default(null),
@@ -40,6 +55,7 @@ export const Adjustable = z.strictObject({
   maxRunSeconds: integer(LIMITS.lifetimeSeconds).nullable().default(DAY_SECONDS),
   deleteAt: Time.nullable().default(null),
   deleteAfterIdleSeconds: integer(LIMITS.lifetimeSeconds).nullable().default(null),
+  timeout: Timeout.nullable().default(null),
   onHostLoss: z.enum(['rollback', 'fail']).default('rollback'),
   onIncompatible: z.enum(['fail', 'boot']).default('fail'),
 })
@@ -99,6 +115,13 @@ export const PatchSandbox = z
     maxRunSeconds: Adjustable.shape.maxRunSeconds.unwrap().optional(),
     deleteAt: DeleteAt.nullish(),
     deleteAfterIdleSeconds: Adjustable.shape.deleteAfterIdleSeconds.unwrap().optional(),
+    timeout: z
+      .strictObject({
+        seconds: TimeoutFields.shape.seconds.optional(),
+        action: TimeoutFields.shape.action.unwrap().nullish(),
+        autoResume: z.boolean().nullish(),
+      })
+      .nullish(),
     onHostLoss: Adjustable.shape.onHostLoss.unwrap().nullish(),
     onIncompatible: Adjustable.shape.onIncompatible.unwrap().nullish(),
     template: fixed,
@@ -155,6 +178,8 @@ export const Sandbox = z
     maxRunSeconds: z.number().nullable(),
     deleteAt: Time.nullable(),
     deleteAfterIdleSeconds: z.int().nullable(),
+    timeout: Timeout.nullable(),
+    timeoutAt: Time.nullable().meta({ description: 'Null without a timeout, and while it is paused or stopped.' }),
     mounts: z.array(Mount),
     copiedVolumes: z.array(z.string()).meta({ description: 'Those of its volumes of which it has a private copy.' }),
     checkpoint: z.string().nullable().meta({ description: 'The id of the checkpoint that it was made from.' }),

@@ -39,7 +39,7 @@ function originOf(url: string): string {
 }
 
 /** Options come first, then the environment, then the local platform's file, whose keys go to its own URL alone. */
-export function findCredentials(options: Partial<Credentials>): Credentials {
+export function findCredentials(options: Partial<Credentials> = {}): Credentials {
   const env = runtime.process?.env ?? {}
   const given = options.url ?? env.CATNAP_URL?.trim()
   const apiKey = options.apiKey ?? (env.CATNAP_API_KEY?.trim() || undefined)

@@ -1,6 +1,7 @@
 export { Catnap, type CatnapOptions } from './catnap.ts'
 export type { Checkpoints } from './checkpoints.ts'
 export type { Code, CodeOptions } from './code.ts'
+export { type Credentials, findCredentials } from './configuration.ts'
 export type { DriveFiles, Drives } from './drives.ts'
 export { CatnapError, hasCode } from './errors.ts'
 export type { FileEvent, FileOptions, Files, GlobOptions, Mode, SearchOptions, Watch } from './files.ts'

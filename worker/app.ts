@@ -1,8 +1,5 @@
 import { OpenAPIHono } from '@hono/zod-openapi'
-import { cors } from 'hono/cors'
 import { ApiError, errorResponse } from '../protocol/errors.ts'
-import { newId } from '../protocol/ids.ts'
-import { OUTPUT_HEADERS } from '../protocol/output.ts'
 import { addArchiveRoutes } from './archive/hostd-routes.ts'
 import { addCallRoutes } from './calls/routes.ts'
 import { addCheckpointRoutes } from './checkpoints/routes.ts'
@@ -13,10 +10,12 @@ import { addFileRoutes } from './files/routes.ts'
 import { addTransferRoutes } from './files/transfer-routes.ts'
 import { addHostdRoutes } from './hosts/hostd-routes.ts'
 import { addHostRoutes } from './hosts/routes.ts'
+import { useCommonHeaders } from './http/common-headers.ts'
 import { toApiError } from './http/outcome.ts'
 import type { App } from './http/route.ts'
 import { addKeyRoutes } from './keys/routes.ts'
 import { addLeaseRoutes } from './leases/routes.ts'
+import { addMcpRoutes } from './mcp/routes.ts'
 import { addNetworkRoutes } from './network/routes.ts'
 import { addPreviewRoutes } from './previews/routes.ts'
 import { addProcessRoutes } from './processes/routes.ts'
@@ -53,6 +52,7 @@ const CAPABILITIES = [
   addSimulationRoutes,
   addVolumeRoutes,
   addDriveRoutes,
+  addMcpRoutes,
   addUsageRoutes,
   addCallRoutes,
   addKeyRoutes,
@@ -65,27 +65,7 @@ const CAPABILITIES = [
 
 export function createApp(): App {
   const app: App = new OpenAPIHono()
-  app.use(async (c, next) => {
-    c.set('requestId', newId('request'))
-    await next()
-    c.res.headers.set('X-Request-Id', c.var.requestId)
-    c.res.headers.set('Cache-Control', 'no-store')
-  })
-  // Any origin is safe: a key is sent only in a header, never by the browser on its own.
-  app.use(
-    cors({
-      origin: '*',
-      exposeHeaders: [
-        'Retry-After',
-        'Content-Range',
-        'X-Request-Id',
-        'Catnap-Deleted',
-        ...Object.values(OUTPUT_HEADERS),
-      ],
-      maxAge: 7200,
-    }),
-  )
-
+  useCommonHeaders(app)
   for (const addRoutes of CAPABILITIES) addRoutes(app)
   app.get('/health', (c) => c.json({ ok: true }))
   app.openAPIRegistry.registerComponent('securitySchemes', 'apiKey', { type: 'http', scheme: 'bearer' })

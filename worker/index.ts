@@ -1,4 +1,5 @@
 import { createApp } from './app.ts'
+import { e2bAppFor } from './e2b/apps.ts'
 import type { Env } from './env.ts'
 import { previewAddressOf } from './previews/address.ts'
 import { servePreview } from './previews/serve.ts'
@@ -18,6 +19,8 @@ export default {
   // No route of the API exists on a preview's origin.
   fetch(request, env, context) {
     const address = previewAddressOf(env, request.url)
+    const e2b = e2bAppFor(request, address)
+    if (e2b) return e2b.fetch(request, env, context)
     return address ? servePreview(env, address, request) : api.fetch(request, env, context)
   },
 } satisfies ExportedHandler<Env>

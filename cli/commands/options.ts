@@ -37,6 +37,9 @@ export interface SettingOptions extends EnvOptions {
   maxRunSeconds?: OrNever<number>
   deleteAt?: OrNever<string>
   deleteAfterIdleSeconds?: OrNever<number>
+  ttlSeconds?: OrNever<number>
+  onTimeout?: 'delete' | 'pause' | 'stop'
+  autoResume?: boolean
   cpus?: number
   memory?: number
   disk?: number
@@ -87,11 +90,22 @@ export function withSettings(target: Command): Command {
       'delete it once it has not run for this long',
       orNever(parseNumber),
     )
+    .option('--ttl-seconds <n|never>', 'time it out after this long, awake or not', orNever(parseNumber))
+    .addOption(new Option('--on-timeout <action>', 'by default delete').choices(['delete', 'pause', 'stop']))
+    .option('--auto-resume <true|false>', 'whether a call resumes it when it is paused', parseBoolean)
     .option('--cpus <n>', 'vCPUs, 1 to 64', parseNumber)
     .option('--memory <size>', 'memory, 256mb to 128g', parseMiB)
     .option('--disk <size>', 'disk, 1g to 128g', parseMiB)
     .option('--volume <name:/path[:ro]>', 'mount a volume; repeatable', addMount)
     .option('--drive <name:/path[:ro]>', 'mount a drive; repeatable', addMount)
+}
+
+function timeoutOf({ ttlSeconds, onTimeout: action, autoResume }: SettingOptions): SandboxSettings['timeout'] {
+  const seconds = orNull(ttlSeconds)
+  if (typeof seconds === 'number') return { seconds, action, autoResume }
+  if (action !== undefined || autoResume !== undefined)
+    throw new Error('--on-timeout and --auto-resume need --ttl-seconds.')
+  return seconds
 }
 
 export function adjustableOf(options: SettingOptions): Omit<
@@ -121,6 +135,7 @@ export function adjustableOf(options: SettingOptions): Omit<
     maxRunSeconds: orNull(options.maxRunSeconds),
     deleteAt: orNull(options.deleteAt),
     deleteAfterIdleSeconds: orNull(options.deleteAfterIdleSeconds),
+    timeout: timeoutOf(options),
     mounts: mounts.length > 0 ? mounts : undefined,
   }
 }

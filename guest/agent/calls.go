@@ -48,7 +48,14 @@ type request struct {
 	Query     files.Query  `json:"query"`
 	Exclude   []string     `json:"exclude"`
 	Tar       bool         `json:"tar"`
+	Gzip      bool         `json:"gzip"`
 	Size      int64        `json:"size"`
+	Depth     int          `json:"depth"`
+	Edit      files.Edit   `json:"edit"`
+	Detailed  bool         `json:"detailed"`
+	Poll      string       `json:"poll"`
+
+	Attributes map[string]string `json:"attributes"`
 
 	Port uint16 `json:"port"`
 
@@ -74,6 +81,7 @@ type handler func(a *agent, c *call, r request) (any, error)
 var handlers = map[string]handler{
 	"ping": func(*agent, *call, request) (any, error) { return nothing, nil },
 	"dial": dial,
+	"load": func(a *agent, c *call, _ request) (any, error) { return sendItems(c, a.load.Samples()) },
 }
 
 // dial makes the rest of the stream a connection to a port of this guest.

@@ -12,6 +12,7 @@ func init() {
 		"runCode":          runCode,
 		"startCode":        func(a *agent, _ *call, r request) (any, error) { return a.code.Start(r.ID, r.Cell) },
 		"followCode":       followCode,
+		"interruptCode":    interruptCode,
 		"listContexts":     func(a *agent, c *call, _ request) (any, error) { return sendItems(c, a.code.List()) },
 		"resetContext":     func(a *agent, _ *call, r request) (any, error) { return a.code.Reset(r.Cell) },
 		"interruptContext": func(a *agent, _ *call, r request) (any, error) { return a.code.Interrupt(r.ID) },
@@ -39,6 +40,14 @@ func followCode(a *agent, c *call, r request) (any, error) {
 		return nil, err
 	}
 	return nil, sendEvents(c, execution)
+}
+
+func interruptCode(a *agent, _ *call, r request) (any, error) {
+	execution, err := a.code.Find(r.ID)
+	if err == nil {
+		execution.Interrupt()
+	}
+	return nothing, err
 }
 
 func sendEvents(c *call, execution *code.Execution) error {

@@ -14,7 +14,16 @@ func init() {
 	maps.Copy(handlers, map[string]handler{
 		"read": func(_ *agent, c *call, r request) (any, error) { return nil, files.Read(r.Target, r.Range, c.sendFile) },
 		"write": func(_ *agent, c *call, r request) (any, error) {
-			return nothing, files.Write(r.Target, r.Mode, c.Stream)
+			var content io.Reader = c.Stream
+			if r.Gzip {
+				content = files.Gunzipped(content)
+			}
+			path, err := files.Write(r.Target, r.Mode, r.Attributes, content)
+			return map[string]string{"path": path}, err
+		},
+		"edit": func(_ *agent, _ *call, r request) (any, error) {
+			count, err := r.Edit.Apply(r.Target)
+			return map[string]int{"count": count}, err
 		},
 		"remove": func(_ *agent, _ *call, r request) (any, error) { return nothing, files.Remove(r.Target, r.Recursive) },
 		"stat":   func(_ *agent, _ *call, r request) (any, error) { return files.Stat(r.Target, r.Follow) },
@@ -23,12 +32,19 @@ func init() {
 		"chmod": func(_ *agent, _ *call, r request) (any, error) {
 			return files.ChangeMode(r.Target, r.NewMode, r.Recursive)
 		},
-		"unpack": func(_ *agent, c *call, r request) (any, error) { return nothing, files.Unpack(r.Target, c) },
-		"list":   listFolder,
-		"glob":   finding(files.Glob),
-		"search": finding(files.Search),
-		"pack":   pack,
-		"watch":  sendChanges,
+		"unpack":  func(_ *agent, c *call, r request) (any, error) { return nothing, files.Unpack(r.Target, c) },
+		"list":    listFolder,
+		"glob":    finding(files.Glob),
+		"search":  finding(files.Search),
+		"pack":    pack,
+		"inspect": inspect,
+
+		"watch": sendChanges,
+		"openPoller": func(a *agent, _ *call, r request) (any, error) {
+			return nothing, a.pollers.Open(r.ID, r.watchSettings())
+		},
+		"poll":        poll,
+		"closePoller": func(a *agent, _ *call, r request) (any, error) { return nothing, a.pollers.Close(r.ID) },
 
 		"beginUpload":    func(a *agent, _ *call, r request) (any, error) { return a.uploads.Begin(r.ID, r.Target, r.Mode, r.Tar) },
 		"getUpload":      func(a *agent, _ *call, r request) (any, error) { return a.uploads.Get(r.ID) },
@@ -68,6 +84,14 @@ func listFolder(_ *agent, c *call, r request) (any, error) {
 	return sendItems(c, entries)
 }
 
+func inspect(_ *agent, c *call, r request) (any, error) {
+	found, err := files.Inspect(r.Target, r.Depth)
+	if err != nil {
+		return nil, err
+	}
+	return sendItems(c, found)
+}
+
 func finding(find func(files.Target, files.Query, files.Sink) (files.Summary, error)) handler {
 	return func(_ *agent, c *call, r request) (any, error) {
 		summary, err := find(r.Target, r.Query, c)
@@ -103,9 +127,22 @@ func pack(_ *agent, c *call, r request) (any, error) {
 	return nil, c.finish(recordEnd, nothing)
 }
 
+func (r request) watchSettings() watch.Settings {
+	return watch.Settings{Target: r.Target, Recursive: r.Recursive, Exclude: r.Exclude, Detailed: r.Detailed}
+}
+
+func poll(a *agent, c *call, r request) (any, error) {
+	path, events, err := a.pollers.Poll(r.ID, r.Poll)
+	if err != nil {
+		return nil, err
+	}
+	c.begin(map[string]string{"path": path})
+	return sendItems(c, events)
+}
+
 // sendChanges goes on after the event Offset of the watch ID, if that is still the one for these settings.
 func sendChanges(a *agent, c *call, r request) (any, error) {
-	w, err := a.watches.Join(watch.Settings{Target: r.Target, Recursive: r.Recursive, Exclude: r.Exclude})
+	w, err := a.watches.Join(r.watchSettings())
 	if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 	"catnap/guest/code"
 	"catnap/guest/drive"
 	"catnap/guest/files"
+	"catnap/guest/load"
 	"catnap/guest/mounts"
 	"catnap/guest/network"
 	"catnap/guest/output"
@@ -37,6 +38,8 @@ type agent struct {
 	runs      *runs.Runs
 	uploads   *files.Uploads
 	watches   *watch.Watches
+	pollers   *watch.Pollers
+	load      *load.History
 	drives    *drive.Client
 	mounts    *mounts.Table
 	identity  identity
@@ -79,6 +82,7 @@ func main() {
 		services: services.NewSupervisor(processes, profile.Services), uploads: files.NewUploads(), watches: watch.NewWatches(),
 		code: code.NewInterpreter(processes, profile.Env, system.NewScratchFile, system.PathOnDisk("contexts"))}
 	a.template = &template.Template{Profile: profile, Services: a.services, Processes: processes, Code: a.code}
+	a.pollers, a.load = &watch.Pollers{Watches: a.watches}, load.Start()
 	a.runs = &runs.Runs{Table: processes, NewFile: system.NewScratchFile}
 	link := channel.NewLink(system.Port, a.serve, a.control)
 	a.drives = drive.NewClient(func(first []byte) drive.Stream { return link.Open(first) })

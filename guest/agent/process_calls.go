@@ -18,6 +18,7 @@ func init() {
 		"exec":          exec,
 		"start":         start,
 		"listProcesses": listProcesses,
+		"listNotes":     listNotes,
 		"work":          func(a *agent, _ *call, _ request) (any, error) { return a.processes.Work(), nil },
 		"removeProcess": func(a *agent, _ *call, r request) (any, error) { return nothing, a.processes.Remove(r.ID) },
 		"getProcess":    onProcess(func(*process.Process, *call, request) error { return nil }),
@@ -99,6 +100,16 @@ func listProcesses(a *agent, c *call, _ request) (any, error) {
 		infos = append(infos, p.Info())
 	}
 	return sendItems(c, infos)
+}
+
+func listNotes(a *agent, c *call, _ request) (any, error) {
+	var notes []map[string]any
+	for _, p := range a.processes.List(true) {
+		if info := p.Info(); info.Note != "" {
+			notes = append(notes, map[string]any{"pid": info.Pid, "note": info.Note})
+		}
+	}
+	return sendItems(c, notes)
 }
 
 func wait(p *process.Process, c *call, r request) error {

@@ -29,6 +29,7 @@ type context struct {
 	sudo   bool
 	// The first is running.
 	queue []*Execution
+	cells int
 	// Whether its kernel has run a user's code, whose loss must be told.
 	hasState bool
 	isGone   bool
@@ -41,6 +42,7 @@ type context struct {
 type Status struct {
 	Name      string `json:"name"`
 	Language  string `json:"language"`
+	Cwd       string `json:"cwd"`
 	State     string `json:"state"`
 	ProcessID string `json:"processId"`
 }
@@ -48,7 +50,8 @@ type Status struct {
 func (c *context) isAlive() bool { return c.kernel != nil && c.kernel.process.Info().Exit == nil }
 
 func (c *context) status() Status {
-	status := Status{Name: c.name, Language: c.Language, State: "idle"}
+	owner, _ := account.Lookup(c.User) // a user that has been removed has no home
+	status := Status{Name: c.name, Language: c.Language, Cwd: owner.Resolve(c.Cwd), State: "idle"}
 	if c.isAlive() {
 		status.ProcessID = c.kernel.process.Info().ID
 	}

@@ -43,6 +43,8 @@ type Ending struct {
 type Execution struct {
 	ID      string `json:"id"`
 	Context string `json:"context"`
+	// Number counts the cells of its context, from 1.
+	Number int `json:"number"`
 
 	cell        Cell
 	events      *output.Log
@@ -55,7 +57,8 @@ type Execution struct {
 	ending  Ending
 }
 
-func (e *Execution) interrupt() {
+// Interrupt stops it if it runs, and keeps it from running if it waits.
+func (e *Execution) Interrupt() {
 	select {
 	case e.interrupted <- struct{}{}:
 	default:

@@ -155,7 +155,8 @@ func (i *Interpreter) Start(id string, cell Cell) (*Execution, error) {
 		return nil, fault.New(fault.Busy, "%d cells are waiting for the context %q, which is its limit", maxQueued, c.name)
 	}
 	execution := i.newExecution(id, c, cell)
-	i.executions[id] = execution
+	c.cells++
+	i.executions[id], execution.Number = execution, c.cells
 	if c.queue = append(c.queue, execution); len(c.queue) == 1 {
 		go i.work(c)
 	}
@@ -314,7 +315,7 @@ func (i *Interpreter) Interrupt(name string) (Status, error) {
 		return Status{}, err
 	}
 	if len(c.queue) > 0 {
-		c.queue[0].interrupt()
+		c.queue[0].Interrupt()
 	}
 	return c.status(), nil
 }
@@ -325,7 +326,7 @@ func (i *Interpreter) InterruptAll() {
 	defer i.mutex.Unlock()
 	for _, c := range i.contexts {
 		for _, execution := range c.queue {
-			execution.interrupt()
+			execution.Interrupt()
 		}
 	}
 }

@@ -64,8 +64,8 @@
     }
   }
 
-  function show(value) {
-    tell({ type: 'result', data: { 'text/plain': inspect(value), 'application/json': asJson(value) } })
+  function show(value, isLastValue = false) {
+    tell({ type: 'result', data: { 'text/plain': inspect(value), 'application/json': asJson(value) }, isLastValue })
   }
 
   /** `display(value)` shows it as a last expression is shown, and `display(data, type)` as that MIME type. */
@@ -109,7 +109,7 @@
     try {
       if (exceptionDetails) return end(cell, describe(valueOf(exceptionDetails.exception ?? result)))
       const value = await Promise.resolve(valueOf(result))
-      if (value !== undefined && current === cell) show(value)
+      if (value !== undefined && current === cell) show(value, true)
       end(cell, null)
     } catch (thrown) {
       end(cell, describe(thrown))

@@ -65,10 +65,10 @@ class Agent:
             self.is_interrupt_due = False
             self.on_interrupt()
 
-    def show(self, bundle):
+    def show(self, bundle, is_last_value):
         data = {kind: value for kind, value in bundle.items() if is_json(value, encode)}
         if data:
-            self.tell('result', data=data)
+            self.tell('result', data=data, isLastValue=is_last_value)
 
 
 def encode(value):
@@ -122,13 +122,13 @@ class PlainShell:
         self.module = sys.modules['__main__'] = types.ModuleType('__main__')
         builtins.display = lambda *values: [self.show(value) for value in values] and None
 
-    def show(self, value):
+    def show(self, value, is_last_value=False):
         bundle = {'text/plain': repr(value), 'application/json': as_json(value)}
         for kind, method in () if isinstance(value, type) else REPRESENTATIONS.items():
             if callable(getattr(type(value), method, None)):
                 shown = getattr(value, method)()
                 bundle[kind] = shown[0] if isinstance(shown, tuple) else shown
-        self.agent.show({kind: data for kind, data in bundle.items() if data is not None})
+        self.agent.show({kind: data for kind, data in bundle.items() if data is not None}, is_last_value)
 
     def show_charts(self):
         pyplot = sys.modules.get('matplotlib.pyplot')
@@ -138,7 +138,7 @@ class PlainShell:
             figure, image = pyplot.figure(number), io.BytesIO()
             pyplot.close(figure)
             figure.savefig(image, format='png', bbox_inches='tight')
-            self.agent.show({'text/plain': repr(figure), 'image/png': image.getvalue()})
+            self.agent.show({'text/plain': repr(figure), 'image/png': image.getvalue()}, False)
 
     def evaluate(self, tree, name, mode):
         is_coroutine = 0x80
@@ -167,7 +167,7 @@ class PlainShell:
             self.evaluate(tree, name, 'exec')
             value = last and self.evaluate(ast.Expression(last.value), name, 'eval')
             if value is not None:
-                self.show(value)
+                self.show(value, True)
             self.show_charts()
         except BaseException as error:
             self.agent.in_cell = False
@@ -197,7 +197,7 @@ class JupyterShell:
                 if kind == 'error':
                     self.trace = content['traceback']
                 elif kind in ('execute_result', 'display_data', 'update_display_data'):
-                    agent.show(content['data'])
+                    agent.show(content['data'], kind == 'execute_result')
 
         settings = {'colors': 'nocolor', 'xmode': 'Plain', 'display_page': True, 'cache_size': 0}
         config = Config(InteractiveShell=Config(settings), HistoryManager=Config(enabled=False))

@@ -23,19 +23,24 @@ const (
 	DraftPrefix = ".catnap-"
 )
 
-// Write replaces the file only once all of its content has arrived.
-func Write(target Target, mode *uint32, content io.Reader) error {
-	return target.With(func(path string, owner account.Account) error {
+// Write replaces the file only once all of its content has arrived. It returns the file's whole path.
+func Write(target Target, mode *uint32, attributes map[string]string, content io.Reader) (whole string, err error) {
+	err = target.With(func(path string, owner account.Account) error {
+		whole = filepath.Clean(path)
 		d, err := newDraft(path)
 		if err != nil {
 			return err
 		}
 		defer d.discard()
+		if err := d.setAttributes(attributes); err != nil {
+			return err
+		}
 		if _, err := io.Copy(d.file, content); err != nil {
 			return describe(err, path)
 		}
 		return d.publish(path, owner, mode)
 	})
+	return whole, err
 }
 
 // draft is a file's next content. It has no name where the filesystem allows that, so that nothing is
@@ -151,9 +156,11 @@ func (d *draft) takeName(path string) error {
 	return nil
 }
 
+func (d *draft) procPath() string { return "/proc/self/fd/" + strconv.Itoa(int(d.file.Fd())) }
+
 func (d *draft) link(path string) error {
 	const followLink = 0x400
-	return callWithPaths(syscall.SYS_LINKAT, "/proc/self/fd/"+strconv.Itoa(int(d.file.Fd())), path, followLink)
+	return callWithPaths(syscall.SYS_LINKAT, d.procPath(), path, followLink)
 }
 
 // callWithPaths makes linkat or renameat2, whose flags package syscall does not pass.

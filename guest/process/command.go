@@ -32,8 +32,10 @@ type Command struct {
 	KeepAwake  bool              `json:"keepAwake"`
 	Foreground bool              `json:"foreground"`
 	OpenInput  bool              `json:"openInput"`
-	Service    string            `json:"-"`
-	IsExec     bool              `json:"-"`
+	// Note is kept for whoever lists it, while it runs.
+	Note    string `json:"note"`
+	Service string `json:"-"`
+	IsExec  bool   `json:"-"`
 	// Attached are descriptors that it gets from 1 on, in place of those whose output is kept.
 	Attached []uintptr `json:"-"`
 	Helper   *Helper   `json:"-"`
@@ -44,7 +46,7 @@ func NewID() string { return "pr" + strings.ToLower(rand.Text()[:20]) }
 func (c Command) describe(user string, started time.Time) Info {
 	const maxShownBytes = 500
 	shown := output.Shorten(cmp.Or(c.Script, strings.Join(c.Argv, " ")), maxShownBytes)
-	return Info{ID: c.ID, Cmd: shown, User: user, Service: c.Service, Pty: c.Pty, KeepAwake: c.KeepAwake, StartedAtMs: started.UnixMilli()}
+	return Info{ID: c.ID, Cmd: shown, User: user, Service: c.Service, Pty: c.Pty, KeepAwake: c.KeepAwake, StartedAtMs: started.UnixMilli(), Note: c.Note}
 }
 
 const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -42,6 +42,7 @@ type Info struct {
 	StartedAtMs int64  `json:"startedAtMs"`
 	OutputBytes int64  `json:"outputBytes"`
 	Exit        *Exit  `json:"exit"`
+	Note        string `json:"-"`
 }
 
 // Heads is the start of each output of an exec.

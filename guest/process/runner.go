@@ -93,7 +93,7 @@ func (r *Runner) Launch(command Command, stdin []byte) (p *Process, supervise fu
 		result.DurationMs = time.Since(started).Milliseconds()
 		heads := p.finishCaptures(captures)
 		p.mutex.Lock()
-		p.info.Exit = &result
+		p.info.Exit, p.info.Note = &result, ""
 		p.mutex.Unlock()
 		p.Output.Close()
 		ended(heads)

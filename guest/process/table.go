@@ -3,6 +3,7 @@ package process
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"sync"
 	"syscall"
 
@@ -234,7 +235,14 @@ func (t *Table) Knows(id string) bool {
 	return t.entries[id] != nil || t.forgotten[id]
 }
 
+// Find takes an id, or the pid of a process that is running.
 func (t *Table) Find(id string) (*Process, error) {
+	if pid, err := strconv.Atoi(id); err == nil {
+		running := t.List(true)
+		if index := slices.IndexFunc(running, func(p *Process) bool { return p.Info().Pid == pid }); index >= 0 {
+			return running[index], nil
+		}
+	}
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	if e := t.entries[id]; e != nil && e.process != nil {

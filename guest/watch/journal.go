@@ -13,6 +13,8 @@ type Event struct {
 	Change      string `json:"change"`
 	Path        string `json:"path"`
 	IsDirectory bool   `json:"isDirectory"`
+	// "moved" for a removal by a rename, and "attributes" for a change of those alone.
+	Detail string `json:"detail,omitempty"`
 }
 
 // Journal keeps a watch's newest events, numbered from 1, for readers who come back.

@@ -2,14 +2,17 @@ package watch
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"io/fs"
 	"os"
 	"path"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"catnap/guest/fault"
 	"catnap/guest/files"
@@ -23,19 +26,25 @@ const (
 	restBetweenReads = 20 * time.Millisecond
 )
 
+var details = map[uint32]string{syscall.IN_MOVED_FROM: "moved", syscall.IN_ATTRIB: "attributes"}
+
 var errRootGone = errors.New("the watched folder is gone")
 
 // tree turns inotify's events about each folder into those of one journal.
 type tree struct {
 	root       string
 	recursive  bool
+	detailed   bool
 	exclude    pattern.Set
 	journal    *Journal
-	inotify    *os.File
+	inotify    syscall.RawConn
 	descriptor int
 	folders    map[int]string
 	// The cookie of a rename from a draft, which is how catnap replaces a file.
 	replacement uint32
+	// Is held from when events leave the kernel until they are in the journal.
+	handling     sync.Mutex
+	handledBytes int64
 }
 
 func (t *tree) addFolder(relative string) error {
@@ -90,19 +99,52 @@ func (t *tree) dropTree(relative string) {
 func (t *tree) run() error {
 	buffer := make([]byte, 32<<10)
 	for ; ; time.Sleep(restBetweenReads) {
-		count, err := t.inotify.Read(buffer)
-		for rest := buffer[:count]; len(rest) > 0 && err == nil; {
-			field := func(index int) uint32 { return binary.LittleEndian.Uint32(rest[4*index:]) }
-			end := syscall.SizeofInotifyEvent + field(3)
-			err = t.handle(int(int32(field(0))), field(1), field(2), string(bytes.TrimRight(rest[syscall.SizeofInotifyEvent:end], "\x00")))
-			rest = rest[end:]
-		}
-		if err == errRootGone || errors.Is(err, os.ErrDeadlineExceeded) {
+		var failure error
+		err := t.inotify.Read(func(uintptr) bool {
+			failure = t.handleBatch(buffer)
+			return failure != syscall.EAGAIN
+		})
+		if err = cmp.Or(err, failure); err == errRootGone || errors.Is(err, os.ErrDeadlineExceeded) {
 			return nil
 		} else if err != nil {
 			return err
 		}
 	}
+}
+
+func (t *tree) handleBatch(buffer []byte) error {
+	t.handling.Lock()
+	defer t.handling.Unlock()
+	count, err := syscall.Read(t.descriptor, buffer)
+	count = max(count, 0)
+	t.handledBytes += int64(count)
+	for rest := buffer[:count]; len(rest) > 0 && err == nil; {
+		field := func(index int) uint32 { return binary.LittleEndian.Uint32(rest[4*index:]) }
+		end := syscall.SizeofInotifyEvent + field(3)
+		err = t.handle(int(int32(field(0))), field(1), field(2), string(bytes.TrimRight(rest[syscall.SizeofInotifyEvent:end], "\x00")))
+		rest = rest[end:]
+	}
+	return err
+}
+
+// catchUp waits until the journal has all that happened before the call.
+func (t *tree) catchUp() {
+	handled, queued := t.progress()
+	for wanted := handled + queued; handled < wanted && queued > 0; handled, queued = t.progress() {
+		time.Sleep(restBetweenReads / 4)
+	}
+}
+
+// progress counts the bytes of the kernel's events. A watch that has ended has none queued.
+func (t *tree) progress() (handled, queued int64) {
+	t.handling.Lock()
+	defer t.handling.Unlock()
+	var count int32
+	// Both fail only for a watch that has ended.
+	_ = t.inotify.Control(func(descriptor uintptr) {
+		_, _, _ = syscall.Syscall(syscall.SYS_IOCTL, descriptor, syscall.TIOCINQ, uintptr(unsafe.Pointer(&count)))
+	})
+	return t.handledBytes, int64(count)
 }
 
 func (t *tree) handle(number int, mask, cookie uint32, name string) error {
@@ -112,6 +154,9 @@ func (t *tree) handle(number int, mask, cookie uint32, name string) error {
 	}
 	folder, isKnown := t.folders[number]
 	event := Event{Path: path.Join(folder, name), IsDirectory: mask&syscall.IN_ISDIR != 0}
+	if t.detailed {
+		event.Detail = details[mask&^syscall.IN_ISDIR]
+	}
 	switch {
 	case !isKnown:
 	case folder == "" && mask&(syscall.IN_DELETE_SELF|syscall.IN_MOVE_SELF|syscall.IN_IGNORED) != 0:

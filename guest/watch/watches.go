@@ -27,6 +27,8 @@ type Settings struct {
 	Target    files.Target
 	Recursive bool
 	Exclude   []string
+	// Detailed gives events their Detail.
+	Detailed bool
 }
 
 type Watch struct {
@@ -36,6 +38,7 @@ type Watch struct {
 	key     string
 	folder  os.FileInfo
 	inotify *os.File
+	catchUp func()
 	readers int
 	leftAt  time.Time
 }
@@ -119,7 +122,9 @@ func (s *Watches) start(w *Watch, settings Settings) error {
 		return fault.New(fault.Busy, "the sandbox cannot start another watch: %v", err)
 	}
 	w.inotify = os.NewFile(uintptr(descriptor), "inotify")
-	t := &tree{recursive: settings.Recursive, exclude: exclude, journal: w.Journal, inotify: w.inotify, descriptor: descriptor, folders: map[int]string{}}
+	raw, _ := w.inotify.SyscallConn() // fails only for a nil file
+	t := &tree{recursive: settings.Recursive, detailed: settings.Detailed, exclude: exclude, journal: w.Journal, inotify: raw, descriptor: descriptor, folders: map[int]string{}}
+	w.catchUp = t.catchUp
 	started := make(chan error, 2)
 	go func() {
 		err := settings.Target.With(func(root string, _ account.Account) error {

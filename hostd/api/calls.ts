@@ -2,6 +2,7 @@ import type { z } from 'zod'
 import { ApiError, hasCode } from '../../protocol/errors.ts'
 import type { Page } from '../../protocol/fields.ts'
 import type { GuestCall } from '../../protocol/guest.ts'
+import { Edited, GuestSample, Note, Polled } from '../../protocol/guest-results.ts'
 import type { MachineCall, MachineCallReply } from '../../protocol/host-api.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import type { Process, ProcessStatus } from '../../protocol/processes.ts'
@@ -11,6 +12,7 @@ import { encodeRequest, limitTime, readResult } from '../channel/guest-call.ts'
 import {
   GuestContext,
   GuestExecution,
+  GuestFileEvent,
   GuestProcess,
   GuestProgress,
   GuestService,
@@ -27,8 +29,10 @@ import { traceCall } from '../trace/call-events.ts'
 
 /** How long a caller who was told to ask again keeps the sandbox awake. */
 const CALLER_GRACE_MS = 30_000
-/** Above what the agent's table holds. */
+/** These three are above what the agent holds. */
 const MAX_PROCESSES = 3000
+const MAX_CHANGES = 30_000
+const MAX_SAMPLES = 1000
 /** A sandbox's own, and its template's. */
 const MAX_SERVICES = 2 * LIMITS.services
 
@@ -73,6 +77,11 @@ async function readProcesses(stream: Stream, { record: { generation } }: Machine
   }
 }
 
+async function readPolled(stream: Stream): Promise<z.infer<typeof Polled>> {
+  const { path } = await readResult(stream, Polled.pick({ path: true }))
+  return { path, items: await Array.fromAsync(readItems(stream, GuestFileEvent, MAX_CHANGES)) }
+}
+
 /** For each call, what `awakeBecause` calls it and how its answer is read. */
 const CALLS: Record<GuestCall['op'], [CallKind, Read]> = {
   exec: ['exec', (stream, _, request) => readExec(stream, 'command' in request ? request.command.id : '')],
@@ -87,6 +96,8 @@ const CALLS: Record<GuestCall['op'], [CallKind, Read]> = {
   signal: ['process', readProcess],
   removeProcess: ['process', plain(NoResult)],
   listProcesses: ['process', readProcesses],
+  listNotes: ['process', page(Note, MAX_PROCESSES)],
+  load: ['process', page(GuestSample, MAX_SAMPLES)],
   releaseInherited: ['process', (stream, machine) => readResult(stream, NoResult).then(() => machine.noteHookRun())],
   listServices: ['process', page(GuestService, MAX_SERVICES)],
   getService: ['process', plain(GuestService)],
@@ -96,6 +107,7 @@ const CALLS: Record<GuestCall['op'], [CallKind, Read]> = {
   startCode: ['code', plain(GuestExecution)],
   listContexts: ['code', page(GuestContext, LIMITS.codeContexts)],
   resetContext: ['code', plain(GuestContext)],
+  interruptCode: ['code', plain(NoResult)],
   interruptContext: ['code', plain(GuestContext)],
   deleteContext: ['code', plain(NoResult)],
   stat: ['file', plain(GuestStatus)],
@@ -103,6 +115,10 @@ const CALLS: Record<GuestCall['op'], [CallKind, Read]> = {
   move: ['file', plain(GuestStatus)],
   chmod: ['file', plain(GuestStatus)],
   remove: ['file', plain(NoResult)],
+  edit: ['file', plain(Edited)],
+  openPoller: ['file', plain(NoResult)],
+  poll: ['file', readPolled],
+  closePoller: ['file', plain(NoResult)],
   beginUpload: ['file', plain(GuestProgress)],
   getUpload: ['file', plain(GuestProgress)],
   completeUpload: ['file', plain(GuestProgress)],

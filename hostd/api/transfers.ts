@@ -6,9 +6,17 @@ import type { z } from 'zod'
 import { ApiError } from '../../protocol/errors.ts'
 import { Omissions } from '../../protocol/files.ts'
 import type { GuestDownload, GuestRequest, GuestTarget, GuestUpload } from '../../protocol/guest.ts'
+import { Written } from '../../protocol/guest-results.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { encodeRequest, malformed, parseGuestJson, readResult } from '../channel/guest-call.ts'
-import { GuestEntry, GuestExtent, GuestMatch, GuestProgress, NoResult } from '../channel/guest-replies.ts'
+import {
+  GuestEntry,
+  GuestExtent,
+  GuestInspection,
+  GuestMatch,
+  GuestProgress,
+  NoResult,
+} from '../channel/guest-replies.ts'
 import { readItems, readRecords } from '../channel/records.ts'
 import type { Stream } from '../channel/stream.ts'
 import type { Machine } from '../machines/machine.ts'
@@ -86,6 +94,7 @@ async function* archiveBytes(stream: Stream): AsyncGenerator<Buffer> {
 
 function bodyOf({ op }: GuestDownload, stream: Stream): AsyncGenerator<Buffer | string> {
   if (op === 'pack') return archiveBytes(stream)
+  if (op === 'inspect') return listingJson(stream, GuestInspection, NoResult)
   return listingJson(stream, op === 'search' ? GuestMatch : GuestEntry, op === 'list' ? NoResult : Omissions)
 }
 
@@ -132,5 +141,5 @@ export async function upload(machine: Machine, request: GuestUpload, body: Async
     transfer.progressed()
   }
   await transfer.stream.write(Buffer.of(), { last: true })
-  return await readResult(transfer.stream, request.op === 'putPart' ? GuestProgress : NoResult)
+  return await readResult(transfer.stream, { putPart: GuestProgress, write: Written, unpack: NoResult }[request.op])
 }

@@ -10,12 +10,12 @@ import { Feed } from './feed.ts'
 /** A cursor names one of the guest's watches, and the last of its events that the reader has. */
 export function sendChanges(machine: Machine, query: MachineWatch, response: ServerResponse, log: Log): Promise<void> {
   const feed = new Feed<WatchLine>(machine, 'file', query, response)
-  const { target, recursive, exclude } = query
+  const { target, recursive, detailed, exclude } = query
   let { cursor } = query
 
   return feed.run(async () => {
     const [id = '', offset = 0] = cursor?.split('.') ?? []
-    const request = { op: 'watch', target, recursive, exclude, id, offset: Number(offset) } as const
+    const request = { op: 'watch', target, recursive, detailed, exclude, id, offset: Number(offset) } as const
     const [watch, stream] = await feed.open(request, GuestWatchHead)
     feed.letSleep()
     feed.begin()

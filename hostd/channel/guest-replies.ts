@@ -4,6 +4,7 @@ import { CodeContext, CodeError } from '../../protocol/code.ts'
 import type { Exit } from '../../protocol/exec.ts'
 import { Port } from '../../protocol/fields.ts'
 import { type DirEntry, type FileStatus, FileType, type Match } from '../../protocol/files.ts'
+import { Change, type Inspection } from '../../protocol/guest-results.ts'
 import { canonicalHost } from '../../protocol/host-names.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { type Process, Window } from '../../protocol/processes.ts'
@@ -99,10 +100,10 @@ export const GuestService: z.ZodType<Service> = z.object({
   error: z.string().transform((text) => text.slice(0, 1000) || null),
 })
 
-export const GuestExecution = z.object({ id: Id, context: Id })
+export const GuestExecution = z.object({ id: Id, context: Id, number: Count })
 /** The size of a record bounds its texts. */
 export const GuestCodeEnding = z.object({ error: CodeError.nullable(), truncated: z.boolean(), durationMs: Count })
-export const GuestContext = CodeContext.extend({ name: Id, processId: Id.transform((id) => id || null) })
+export const GuestContext = CodeContext.extend({ name: Id, cwd: LongPath, processId: Id.transform((id) => id || null) })
 
 export const GuestExtent = z.object({ size: Count, offset: Count, length: Count })
 
@@ -130,6 +131,14 @@ export const GuestStatus = EntryFields.extend({
   linkTarget: linkTarget || null,
 }))
 
+export const GuestInspection = EntryFields.extend({
+  path: LongPath,
+  owner: z.string().max(256),
+  group: z.string().max(256),
+  destination: GuestEntry.nullable(),
+  attributes: z.record(z.string(), z.string()),
+}).transform(({ modifiedAtMs, ...rest }): Inspection => ({ ...rest, modifiedAt: modifiedAtMs }))
+
 export const GuestMatch: z.ZodType<Match> = z.object({
   path: LongPath,
   line: Count,
@@ -150,12 +159,7 @@ export const GuestProgress = z.object({ id: Id, receivedBytes: Count })
 
 export const GuestWatchHead = z.object({ id: z.string().regex(/^[a-z0-9]{1,32}$/), seq: Count })
 
-export const GuestFileEvent = z.object({
-  seq: Count,
-  change: z.enum(['created', 'changed', 'removed', 'overflow']),
-  path: LongPath,
-  isDirectory: z.boolean(),
-})
+export const GuestFileEvent = Change.extend({ seq: Count, path: LongPath })
 
 /** Heads a stream that the guest opens. `host` is the name that was looked up, or else the address. */
 export const GuestDestination = z.object({ host: z.string().transform(canonicalHost).pipe(z.string()), port: Port })

@@ -33,6 +33,8 @@ test('a create with no body gives the defaults of the contract', async () => {
     maxRunSeconds: 86_400,
     deleteAt: null,
     deleteAfterIdleSeconds: null,
+    timeout: null,
+    timeoutAt: null,
     mounts: [],
     copiedVolumes: [],
     checkpoint: null,

@@ -27,6 +27,13 @@ test('a sandbox is created, used, listed, changed and deleted', LONG, async () =
   ).stdout.trim()
   expect(await json('sandbox', 'get', 'cli')).toMatchObject({ id, memoryMiB: 256, diskMiB: 1024, env: ['A'] })
   expect(await json('sandbox', 'create', '--name', 'cli', '--reuse')).toMatchObject({ id })
+  expect(await json('sandbox', 'update', id, '--ttl-seconds', '9000', '--on-timeout', 'pause')).toMatchObject({
+    timeout: { seconds: 9000, action: 'pause', autoResume: false },
+  })
+  expect(await json('sandbox', 'update', id, '--ttl-seconds', 'never')).toMatchObject({
+    timeout: null,
+    timeoutAt: null,
+  })
   expect((await catnap(['sandbox', 'get', id])).stdout).not.toContain('\x1b')
   expect((await catnap(['sandbox', 'list'])).stdout).toMatch(new RegExp(`^ID +NAME +STATE.*\n${id} +cli +running`))
 

@@ -177,7 +177,13 @@ describe('invariant 3: a loss is reported', () => {
     )
     await killHostd()
     await expect(sandbox.exec('true')).rejects.toMatchObject({ code: 'incompatible_snapshot' })
+    // A resume that fails must not start the clock that would delete it.
+    await sandbox.pause()
+    await sandbox.update({ timeout: { seconds: 300 } })
+    await expect(sandbox.resume()).rejects.toMatchObject({ code: 'incompatible_snapshot' })
+    expect(await sandbox.refresh()).toMatchObject({ state: 'paused', timeoutAt: null })
     await sandbox.update({ onIncompatible: 'boot' })
+    await sandbox.resume()
     expect(await sh(sandbox, 'cat file')).toBe('kept')
     expect(await sandbox.refresh()).toMatchObject({ generation: 2, recovery: { reason: expect.stringMatching(/kvm/) } })
   })

@@ -26,6 +26,8 @@ test('the benchmark reports each measure, and a figure for each target', async (
       'create and first request, from a template',
       'later cell',
       '100 programs, in a run',
+      'login shell, E2B',
+      'command, MCP',
       'fleet: lease renewal',
     ]),
   )

@@ -1,7 +1,10 @@
+import { Sandbox as E2bInterpreter } from '@e2b/code-interpreter'
 import { expect, test } from 'vitest'
+import { useE2b } from '../e2e/e2b.ts'
 import { sh, usePlatform } from '../e2e/platform.ts'
 
 const platform = usePlatform()
+const e2b = useE2b(platform)
 const SETTINGS = { template: 'code-interpreter', memoryMiB: 1024 }
 const text = ({ results, error }) => error ?? results.map((result) => result['text/plain']).join()
 
@@ -59,4 +62,15 @@ test('each clone draws numbers of its own from random and numpy, unless its user
   await sandboxes[1].update({ sudo: false })
   await sandboxes[1].code.reset('python')
   expect(text(await sandboxes[1].code.run('import os; os.system("sudo true") == 0'))).toBe('False')
+})
+
+test("E2B's interpreter gets this template by default, and a chart from it after a standby", async () => {
+  const sandbox = e2b.owning(await E2bInterpreter.create({ timeoutMs: 1_000_000, requestTimeoutMs: 600_000 }))
+  const table = await sandbox.runCode('import pandas; frame = pandas.DataFrame({"units": [3, 5, 4]}); frame', {
+    timeoutMs: 0,
+  })
+  expect(table.results).toMatchObject([{ isMainResult: true, html: expect.stringContaining('<table') }])
+  await e2b.sleep(sandbox)
+  const { results } = await sandbox.runCode('frame.plot();', { timeoutMs: 0 })
+  expect(results).toMatchObject([{ isMainResult: false, png: expect.stringMatching(/^iVBOR/) }])
 })

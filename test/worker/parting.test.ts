@@ -2,6 +2,7 @@ import * as fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { NO_USAGE } from '../../protocol/usage.ts'
 import { afterLoss } from '../../worker/sandboxes/parting.ts'
+import { timeoutAtMsOf } from '../../worker/sandboxes/record.ts'
 
 const facts = fc.record({
   state: fc.constantFrom('running', 'standby', 'paused', 'stopped'),
@@ -18,6 +19,7 @@ function recordOf({ state, durableRun, ...settings }) {
     epoch: 5,
     host: { id: 'host', hasArrived: true },
     hook: null,
+    timeoutAtMs: 500,
     pastStays: [],
     settings,
     status,
@@ -40,6 +42,15 @@ test('invariant 3: the loss of a host is always reported, and what was durable i
       })
       expect(durable?.killsExecs ?? false).toBe(goesOn)
       expect(status.usage.standbyMs).toBe(state === 'running' ? 0 : 1000)
+    }),
+  )
+})
+
+test('a loss does not start a timeout that stood still', async () => {
+  await fc.assert(
+    fc.property(facts, (given) => {
+      const lost = afterLoss(recordOf({ ...given, timeout: { action: 'delete' } }), 1000, 'hostLost', 'a cause')
+      expect(timeoutAtMsOf(lost)).toBe(given.state === 'paused' || given.state === 'stopped' ? null : 500)
     }),
   )
 })

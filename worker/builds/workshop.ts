@@ -69,7 +69,9 @@ export class Workshop {
   }
 
   write(path: string, content: () => Promise<Uint8Array | string> | string, name = `write ${path}`): Promise<void> {
-    return step(this.shift, name, async () => this.#sandbox.write(path, await content()))
+    return step(this.shift, name, async () => {
+      await this.#sandbox.write({ path, sudo: true }, await content())
+    })
   }
 
   async #launch<Schema extends z.ZodType>(
@@ -129,7 +131,7 @@ export class Workshop {
       wake: true,
       untilStandby: false,
     }
-    const { body } = await this.#sandbox.send({ method: 'POST', path: '/output', json })
+    const { body } = await this.#sandbox.send(() => ({ method: 'POST', path: '/output', json }))
     const decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() }
     for await (const line of readLines<OutputLine | ErrorLine>(body, signal)) {
       if (line.type === 'exit') return line

@@ -2,6 +2,7 @@ import type { Copy, Fork } from '../../protocol/checkpoints.ts'
 import { ApiError } from '../../protocol/errors.ts'
 import { newId } from '../../protocol/ids.ts'
 import { LIMITS } from '../../protocol/limits.ts'
+import type { Timeout } from '../../protocol/sandboxes.ts'
 import { blobsOf } from '../../protocol/snapshots.ts'
 import { requirePinned, setOf } from '../archive/archive.ts'
 import { faultPoint } from '../fault-point.ts'
@@ -19,6 +20,8 @@ const PLAIN_COPY: Copy = { name: null, env: {}, labels: {} }
 export interface ForkOrder extends Fork {
   /** The same in each repeat. */
   batchId: string
+  /** In place of the parent's. */
+  timeout?: Timeout
 }
 
 interface Batch {
@@ -101,7 +104,7 @@ export class Forks {
     const births = copies.map((copy) => ({
       ...shared,
       id: newId('sandbox'),
-      settings: settingsOfCopy(likeness.settings, copy),
+      settings: settingsOfCopy({ ...likeness.settings, ...(order.timeout && { timeout: order.timeout }) }, copy),
     }))
     registry.requireRoom(copies.map(({ name }) => name))
     for (const { id, settings } of births) {

@@ -112,7 +112,7 @@ export class History {
 
   rollback({ callId, checkpoint }: { callId: string; checkpoint: string }): Promise<MachineStatus> {
     const { store, moves, lifecycle, collector } = this.#parts
-    return lifecycle.inTurn(async () => {
+    const goBack = async (): Promise<MachineStatus> => {
       if (store.record.lastRollback === callId) return lifecycle.goOn()
       const likeness = unwrap(await this.#project.openCheckpoint(checkpoint))
       requireSameShape(store.record, likeness)
@@ -138,7 +138,8 @@ export class History {
       })
       collector.add({ type: 'rollback', checkpointId: likeness.checkpointId })
       return lifecycle.goOn()
-    })
+    }
+    return lifecycle.inTurn(() => lifecycle.renewingTimeout(goBack))
   }
 
   async diff({ from, to, ...options }: DiffQuery & { callId: string }): Promise<Diff> {

@@ -1,4 +1,5 @@
 // After a change here, `npm run migrations` writes the SQL. Times are Unix milliseconds.
+import { isNotNull } from 'drizzle-orm'
 import { index, integer, real, sqliteTable, text } from 'drizzle-orm/sqlite-core'
 
 export const projects = sqliteTable('projects', {
@@ -47,11 +48,14 @@ export const sandboxes = sqliteTable(
     json: text('json').notNull(),
     /** What its memory needs of a host, as JSON. Null if it has none. */
     hardware: text('hardware'),
+    /** When one of E2B's clients last got its token. Their signed URLs do not say whose they are. */
+    e2bTokenAt: integer('e2b_token_at'),
     createdAt: integer('created_at').notNull(),
   },
   (table) => [
     index('sandboxes_by_project').on(table.projectId, table.createdAt, table.id),
     index('sandboxes_by_state').on(table.projectId, table.state, table.createdAt, table.id),
+    index('sandboxes_by_e2b_token').on(table.e2bTokenAt, table.id, table.projectId).where(isNotNull(table.e2bTokenAt)),
   ],
 )
 

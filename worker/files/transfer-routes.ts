@@ -12,7 +12,7 @@ import {
 } from '../../protocol/files.ts'
 import type { GuestUpload } from '../../protocol/guest.ts'
 import { newId } from '../../protocol/ids.ts'
-import { uploadRequest } from '../hosts/host-client.ts'
+import { uploadRequest } from '../relay/direct.ts'
 import { callGuest, download, sendDirect } from '../relay/ways.ts'
 import { type App, Bytes, idParameter, type Input, NoBody, noContent, route } from '../http/route.ts'
 

@@ -1,6 +1,4 @@
-import { base64url } from 'jose'
 import { ApiError, errorFromReply, messageOf, parseErrorBody } from '../../protocol/errors.ts'
-import type { GuestUpload } from '../../protocol/guest.ts'
 import { sign } from '../../protocol/signing.ts'
 import type { Env } from '../env.ts'
 import { signingKey } from './host-keys.ts'
@@ -52,10 +50,6 @@ export interface HostRequest {
   headers?: Record<string, string>
   timeoutMs?: number
   signal?: AbortSignal
-}
-
-export function uploadRequest(request: GuestUpload, stream: ReadableStream | null): HostRequest {
-  return { method: 'PUT', path: `/upload?request=${base64url.encode(JSON.stringify(request))}`, stream }
 }
 
 /**

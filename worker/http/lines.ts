@@ -1,9 +1,10 @@
 import { NDJSON } from '../../protocol/lines.ts'
 import { toApiError } from './outcome.ts'
 
-/** A body that is made at its reader's pace. */
-export function streamOf(pieces: AsyncIterator<string | Uint8Array>): ReadableStream<Uint8Array> {
+/** A body that is made at its reader's pace. `cancel` is called if the reader leaves first. */
+export function streamOf(pieces: AsyncIterator<string | Uint8Array>, cancel?: () => void): ReadableStream<Uint8Array> {
   return new ReadableStream({
+    cancel,
     async pull(controller) {
       const { done, value } = await pieces.next()
       if (done) controller.close()

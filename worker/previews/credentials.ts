@@ -1,6 +1,6 @@
 // Where a visitor's token may be, and how it is kept from the guest.
 export const TOKEN_PARAMETER = 'catnap_token'
-export const TOKEN_HEADER = 'x-catnap-token'
+export const TOKEN_HEADERS = ['x-catnap-token', 'e2b-traffic-access-token']
 /** The prefix keeps a neighbouring preview's page from setting it for this host. */
 const COOKIE = '__Host-catnap_token'
 
@@ -41,7 +41,8 @@ function mayUseCookie({ headers, method, url }: Request): boolean {
 export function tokenOf(request: Request): { token: string; isInQuery: boolean } | null {
   const inQuery = new URL(request.url).searchParams.get(TOKEN_PARAMETER)
   const cookie = mayUseCookie(request) ? request.headers.get('Cookie')?.split(';').find(isOurCookie) : undefined
-  const token = request.headers.get(TOKEN_HEADER) ?? inQuery ?? cookie?.trim().slice(COOKIE.length + 1)
+  const inHeader = TOKEN_HEADERS.map((name) => request.headers.get(name)).find((value) => value !== null)
+  const token = inHeader ?? inQuery ?? cookie?.trim().slice(COOKIE.length + 1)
   return token ? { token, isInQuery: token === inQuery } : null
 }
 
@@ -53,9 +54,8 @@ export function isInsecureBrowser({ url, headers }: Request): boolean {
 
 /** A preflight cannot have the token that it asks about, so it is answered here, and wakes nothing. */
 export function asksToSendToken({ method, headers }: Request): boolean {
-  return (
-    method === 'OPTIONS' && Boolean(headers.get('Access-Control-Request-Headers')?.toLowerCase().includes(TOKEN_HEADER))
-  )
+  const asked = headers.get('Access-Control-Request-Headers')?.toLowerCase() ?? ''
+  return method === 'OPTIONS' && TOKEN_HEADERS.some((name) => asked.includes(name))
 }
 
 /** Without cookies. Whether the page may read the reply is still the guest's to say. */

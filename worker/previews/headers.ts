@@ -1,6 +1,6 @@
 // What changes in a request on its way to the guest, and in the reply on its way back.
 import { endToEnd, type Header, withHeader } from '../../protocol/headers.ts'
-import { isOurCookie, TOKEN_HEADER, withoutToken } from './credentials.ts'
+import { isOurCookie, TOKEN_HEADERS, withoutToken } from './credentials.ts'
 
 /** Cloudflare's own, those of the framing and the handshake, which hostd writes, and those that are set here. */
 const DROPPED =
@@ -15,7 +15,7 @@ interface Origins {
 }
 
 function cleaned([name, value]: Header): Header[] {
-  if (DROPPED.test(name) || name === TOKEN_HEADER || (name === 'authorization' && OUR_CREDENTIALS.test(value)))
+  if (DROPPED.test(name) || TOKEN_HEADERS.includes(name) || (name === 'authorization' && OUR_CREDENTIALS.test(value)))
     return []
   if (name === 'referer') return [[name, withoutToken(value)]]
   if (name !== 'cookie') return [[name, value]]

@@ -1,4 +1,5 @@
 import { ApiError } from '../../protocol/errors.ts'
+import { newId, randomText } from '../../protocol/ids.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import type { CreatePreview, NewPreview, Preview } from '../../protocol/previews.ts'
 import { sha256 } from '../../protocol/signing.ts'
@@ -9,8 +10,12 @@ import type { HostRoute } from '../hosts/host-client.ts'
 import type { HostLink } from '../sandboxes/host-link.ts'
 import type { RecordStore } from '../sandboxes/record.ts'
 import type { Settings } from '../sandboxes/settings.ts'
+import { isResumeDue } from '../sandboxes/timeout.ts'
 import { previewUrl } from './address.ts'
 import { TOKEN_PARAMETER } from './credentials.ts'
+
+/** As a preview's port. Only E2B's clients get such a one. */
+export const EVERY_PORT = 0
 
 const SCRIPT_PREFIX = 'preview_script_v1/'
 const LEVEL_PREFIX = 'preview_level_v1/'
@@ -23,6 +28,15 @@ export interface PreviewDraft extends CreatePreview {
   id: string
   token: string
   apiOrigin: string
+}
+
+export function draftPreview(settings: CreatePreview, apiUrl: string): PreviewDraft {
+  return {
+    ...settings,
+    id: newId('preview'),
+    token: `catnap_preview_${randomText(40)}`,
+    apiOrigin: new URL(apiUrl).origin,
+  }
 }
 
 /** What the Worker needs to serve one request. */
@@ -118,7 +132,8 @@ export class Previews {
   /** Decides on one visitor, and wakes nothing. */
   admit(port: number, tokenHash: string | null): Admission {
     const record = this.#parts.store.recordIfAny
-    const onPort = record?.stage === 'live' ? record.previews.filter((preview) => preview.port === port) : []
+    const onPort =
+      record?.stage === 'live' ? record.previews.filter((preview) => [port, EVERY_PORT].includes(preview.port)) : []
     if (!record || onPort.length === 0) throw noPreview()
     const own = onPort.find((preview) => preview.tokenHash === tokenHash)
     const candidates = [...(own ? [own] : []), ...onPort.filter((preview) => preview.public)]
@@ -133,7 +148,8 @@ export class Previews {
     }
     if (preview !== own) this.#requireAllowance(preview)
     const { id: sandboxId, version } = record
-    return { sandboxId, route: this.#parts.link.directRoute, preview, version, hasToken: preview === own }
+    const route = isResumeDue(record) ? null : this.#parts.link.directRoute
+    return { sandboxId, route, preview: { ...preview, port }, version, hasToken: preview === own }
   }
 
   #requireAllowance({ id, requestsPerMinute: rate }: StoredPreview): void {

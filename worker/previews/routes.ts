@@ -1,7 +1,6 @@
 import { z } from 'zod'
 import { ApiError } from '../../protocol/errors.ts'
 import { Empty, pageOf, queryInteger } from '../../protocol/fields.ts'
-import { newId, randomText } from '../../protocol/ids.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { parseInput } from '../../protocol/parse.ts'
 import { CreatePreview, NewPreview, Preview } from '../../protocol/previews.ts'
@@ -11,6 +10,7 @@ import { apiOriginOf, type App, idParameter, NoBody, noContent, parameter, route
 import { sendDirect } from '../relay/ways.ts'
 import { callSandbox, withSandbox } from '../sandboxes/resolve.ts'
 import { grantOf, identify, requireWebSocket } from '../sessions/identity.ts'
+import { draftPreview } from './previews.ts'
 
 const PortParameter = z.object({ port: queryInteger(LIMITS.port) })
 
@@ -20,10 +20,7 @@ export function addPreviewRoutes(app: App): void {
   route(
     app,
     { ...all, method: 'post', summary: 'Give a port a URL', body: CreatePreview, replies: { 201: NewPreview } },
-    (input) => {
-      const made = { id: newId('preview'), token: `catnap_preview_${randomText(40)}`, apiOrigin: apiOriginOf(input) }
-      return callSandbox(input, { kind: 'preview', draft: { ...input.body, ...made } })
-    },
+    (input) => callSandbox(input, { kind: 'preview', draft: draftPreview(input.body, input.c.req.url) }),
   )
 
   route(

@@ -25,8 +25,12 @@ export function programOf(cmd: Cmd | undefined): Pick<GuestCommand, 'script' | '
   return Array.isArray(cmd) ? { argv: cmd } : { script: cmd }
 }
 
-export function toRun(op: 'exec' | 'start', settings: StartProcess, id = newId('process')): GuestOrder {
-  const { cmd, cwd, env, user, stdin, timeoutSeconds, pty, keepAwake, foreground } = settings
+export function toRun(
+  op: 'exec' | 'start',
+  settings: StartProcess & Pick<GuestCommand, 'note'>,
+  id = newId('process'),
+): GuestOrder {
+  const { cmd, cwd, env, user, stdin, timeoutSeconds, pty, keepAwake, foreground, note } = settings
   const command = {
     ...programOf(cmd),
     id,
@@ -35,6 +39,7 @@ export function toRun(op: 'exec' | 'start', settings: StartProcess, id = newId('
     user,
     keepAwake,
     foreground,
+    note,
     timeoutMs: toMs(timeoutSeconds),
     pty: pty === true ? DEFAULT_WINDOW : pty || undefined,
     openInput: op === 'start' && stdin === undefined,

@@ -17,6 +17,7 @@ const MIN_WAIT_MS = 1000
 /** They change nothing, or do the same when repeated, so any generation can answer them. */
 const READS = new Set<GuestCall['op']>([
   'listProcesses',
+  'listNotes',
   'getProcess',
   'listContexts',
   'listServices',
@@ -36,6 +37,8 @@ const ONCE = new Set<GuestCall['op']>([
   'deleteContext',
   'move',
   'remove',
+  'edit',
+  'closePoller',
   'beginUpload',
   'completeUpload',
   'abortUpload',

@@ -1,12 +1,12 @@
 // The two ways from a route to a guest.
-import { hasCode } from '../../protocol/errors.ts'
 import type { GuestDownload } from '../../protocol/guest.ts'
 import { NDJSON } from '../../protocol/lines.ts'
 import { OUTPUT_HEADERS } from '../../protocol/output.ts'
-import { type HostRequest, NEEDS_OBJECT, REQUEST_TIMEOUT_MS, sendToHost } from '../hosts/host-client.ts'
+import type { HostRequest } from '../hosts/host-client.ts'
 import type { Input } from '../http/route.ts'
 import { callSandbox, withSandbox } from '../sandboxes/resolve.ts'
 import type { GuestOrder } from './commands.ts'
+import { downloadRequest, type FindRoute, sendByRoute } from './direct.ts'
 
 /** Whatever a guest has put in a reply, a browser must not run it on the API's origin. */
 export const INERT_HEADERS = { 'X-Content-Type-Options': 'nosniff', 'Content-Security-Policy': 'sandbox' }
@@ -17,19 +17,10 @@ export function callGuest(input: Input, order: GuestOrder): Promise<Response> {
   return callSandbox(input, { kind: 'guest', ...order })
 }
 
-/**
- * Bytes go straight between the Worker and the host. An upload cannot be sent twice, so it wakes the
- * sandbox through its object first; other calls do that only if the direct way fails.
- */
+/** Bytes go straight between the Worker and the host. */
 export function sendDirect(input: Input, request: (sudo: boolean) => HostRequest): Promise<Response> {
-  const isUpload = input.c.req.method === 'PUT'
-  const send = async (wake: boolean): Promise<Response> => {
-    const { sudo, ...route } = await withSandbox(input, ({ stub, caller }) => stub.route(caller, { wake }))
-    const timeoutMs = isUpload ? undefined : REQUEST_TIMEOUT_MS
-    return sendToHost(input.env, route, { ...request(sudo), timeoutMs }, (reply) => reply)
-  }
-  if (isUpload) return send(true)
-  return send(false).catch((error: unknown) => (hasCode(error, ...NEEDS_OBJECT) ? send(true) : Promise.reject(error)))
+  const findRoute: FindRoute = (wake) => withSandbox(input, ({ stub, caller }) => stub.route(caller, { wake }))
+  return sendByRoute(input.env, findRoute, request, { isUpload: input.c.req.method === 'PUT' })
 }
 
 export function passOn(reply: Response, contentType = NDJSON): Response {
@@ -43,10 +34,5 @@ export async function download(
   request: GuestDownload,
   contentType = 'application/json',
 ): Promise<Response> {
-  const reply = await sendDirect(input, (sudo) => ({
-    method: 'POST',
-    path: '/download',
-    json: { ...request, target: { ...request.target, sudo } },
-  }))
-  return passOn(reply, contentType)
+  return passOn(await sendDirect(input, (sudo) => downloadRequest(request, sudo)), contentType)
 }

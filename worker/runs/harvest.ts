@@ -43,7 +43,7 @@ async function download(
     if (generation !== began) throw oldGeneration(began, generation)
   }
   // A sandbox that has gone back in time may have an earlier run's files.
-  const { body } = await sandbox.send({ method: 'POST', path: '/download', json }).finally(requireGeneration)
+  const { body } = await sandbox.send(() => ({ method: 'POST', path: '/download', json })).finally(requireGeneration)
   return readLimited(body, maxBytes).catch((cause: unknown) => {
     throw cause instanceof ApiError ? cause : new ApiError('unavailable', 'A download was cut off.', { cause })
   })

@@ -74,7 +74,7 @@ export async function prepareSandbox(shift: Shift): Promise<RemoteSandbox> {
   const { files, cwd, user } = order.run
   for (const [index, [name, text]] of Object.entries(files).entries()) {
     const path = cwd && !/^(\/|~\/)/.test(name) ? `${cwd}/${name}` : name
-    await step(shift, `write ${index}`, () => sandbox.write(path, text, user))
+    await step(shift, `write ${index}`, () => sandbox.write({ path, user, sudo: true }, text))
   }
   return sandbox
 }

@@ -1,22 +1,25 @@
-import { ApiError, hasCode, lost, onHold } from '../../protocol/errors.ts'
+import { ApiError, hasCode, lost, messageOf, onHold } from '../../protocol/errors.ts'
 import type { MachineStatus } from '../../protocol/host-api.ts'
 import { Captured, type MachineHold } from '../../protocol/host-archive.ts'
 import type { Condition, Tier } from '../../protocol/sandboxes.ts'
 import { Serial } from '../../protocol/serial.ts'
 import { withoutMemory } from '../../protocol/snapshots.ts'
 import { toTime } from '../database/database.ts'
+import { log } from '../http/outcome.ts'
 import { requireUploads } from './durability.ts'
 import type { HostLink } from './host-link.ts'
 import type { Moves } from './moves.ts'
 import { adrift } from './parting.ts'
 import { conditionOf, type RecordStore } from './record.ts'
 import type { Settings } from './settings.ts'
+import { isResumeDue, isTimedOut, MIN_RESUMED_SECONDS, startClock } from './timeout.ts'
 
 interface Parts {
   store: RecordStore
   link: HostLink
   moves: Moves
   settings: Settings
+  announce: () => Promise<void>
 }
 
 /** The changes of state that outlast standby on a host. They are made one at a time. */
@@ -77,13 +80,61 @@ export class Lifecycle {
   }
 
   pause(reason = 'requested'): Promise<void> {
+    return this.inTurn(() => this.#pause(reason).then(this.#parts.announce))
+  }
+
+  async #pause(reason: string): Promise<void> {
+    this.#requireWhole()
+    const { state, stateReason } = this.#condition
+    if (state === 'stopped') throw onHold(state, stateReason)
+    if (!this.#changeAway(state === 'paused' ? {} : { state: 'paused', stateReason: reason }))
+      await this.hold('paused', reason)
+  }
+
+  /** In turn, since a pause or a resume that is under way saves the sandbox from it. */
+  timeOut(remove: () => Promise<void>): Promise<void> {
+    const { store, announce } = this.#parts
     return this.inTurn(async () => {
-      this.#requireWhole()
-      const { state, stateReason } = this.#condition
-      if (state === 'stopped') throw onHold(state, stateReason)
-      if (!this.#changeAway(state === 'paused' ? {} : { state: 'paused', stateReason: reason }))
-        await this.hold('paused', reason)
+      if (!isTimedOut(store.record)) return
+      const action = store.record.settings.timeout?.action
+      if (action === 'delete') return remove()
+      await (action === 'pause' ? this.#pause('timeout') : this.#stop({ uploads: true, reason: 'timeout' }))
+      await announce()
     })
+  }
+
+  /** For work, in turn, that may let the sandbox run again. Its timeout then starts afresh, when the work is done. */
+  async renewingTimeout<Result>(work: () => Promise<Result>, atLeastSeconds?: number): Promise<Result> {
+    const { store, announce } = this.#parts
+    const before = this.#condition
+    const isRenewed = ['paused', 'stopped', 'lost'].includes(before.state)
+    const renew = (): unknown => isRenewed && store.update(startClock(store.record.settings.timeout, atLeastSeconds))
+    // Before it too, or a Worker that died in between would find the sandbox overdue.
+    renew()
+    const result = await work().catch(async (error: unknown) => {
+      if (isRenewed) await this.#holdAgain(before)
+      throw error
+    })
+    renew()
+    await announce()
+    return result
+  }
+
+  /** One that could not be woken must not time out, and so be deleted, without ever having run. */
+  async #holdAgain({ state, stateReason }: Condition): Promise<void> {
+    const { store, announce } = this.#parts
+    if (!store.recordIfAny?.settings.timeout || this.#condition.state === 'running') return
+    store.update({ timeoutAtMs: null })
+    if (this.#condition.state !== 'standby' || state === 'lost') return
+    const reason = stateReason ?? 'requested'
+    await (state === 'paused' ? this.#pause(reason) : this.#stop({ uploads: false, reason })).then(
+      announce,
+      (error: unknown) =>
+        log('info', 'a sandbox that did not resume is left in standby', {
+          sandbox: store.recordIfAny?.id,
+          problem: messageOf(error),
+        }),
+    )
   }
 
   /** On its host. Unless it is ephemeral, it is durable by the end. */
@@ -95,16 +146,16 @@ export class Lifecycle {
   }
 
   stop(): Promise<void> {
-    return this.inTurn(() => this.#stop({ uploads: true }))
+    return this.inTurn(() => this.#stop({ uploads: true }).then(this.#parts.announce))
   }
 
   /** One in R2 alone is brought to a host only if its last writes are in its memory. */
-  async #stop(options: { uploads: boolean }): Promise<void> {
+  async #stop({ uploads, reason: stateReason = 'requested' }: { uploads: boolean; reason?: string }): Promise<void> {
     const { store } = this.#parts
-    const stopped = { state: 'stopped', stateReason: 'requested' } as const
+    const stopped = { state: 'stopped', stateReason } as const
     this.#requireWhole()
     if (store.record.durable?.isSynced && this.#changeAway(stopped, { dropsMemory: true })) return
-    await this.hold('stopped', 'requested', options).catch((error: unknown) => {
+    await this.hold('stopped', stateReason, { uploads }).catch((error: unknown) => {
       const reason = 'its memory could not be restored to write out its files, so its last writes may be lost'
       const recovery = { at: toTime(Date.now()), rolledBackTo: null, reason }
       const isHopeless = hasCode(error, 'incompatible_snapshot', 'snapshot_damaged')
@@ -121,17 +172,32 @@ export class Lifecycle {
   }
 
   resume({ boot }: { boot: boolean }): Promise<MachineStatus> {
-    const { link } = this.#parts
     return this.inTurn(async () => {
       this.#requireWhole()
       if (boot) await this.#stop({ uploads: false })
-      const { state, generation } = this.#condition
-      await this.settleFirst()
-      const resumed = { state: 'standby', generation: state === 'stopped' ? generation + 1 : generation } as const
-      if (!this.#changeAway(resumed, { dropsMemory: state === 'stopped' }))
-        await link.callForStatus('host', { method: 'POST', path: '/release' })
-      return this.goOn()
+      return this.renewingTimeout(() => this.#release())
     })
+  }
+
+  /** For a call that needs the guest. It waits for a timeout that is pausing the sandbox, and then undoes that. */
+  async resumeIfAutomatic(): Promise<void> {
+    const { store } = this.#parts
+    // A pause that is under way does not show its reason yet.
+    const isInDoubt = this.#condition.state === 'paused' && store.record.settings.timeout?.autoResume
+    if (!isInDoubt && !isResumeDue(store.record)) return
+    await this.inTurn(async () => {
+      if (isTimedOut(store.record)) store.update(startClock(store.record.settings.timeout, MIN_RESUMED_SECONDS))
+      if (isResumeDue(store.record)) await this.renewingTimeout(() => this.#release(), MIN_RESUMED_SECONDS)
+    })
+  }
+
+  async #release(): Promise<MachineStatus> {
+    const { state, generation } = this.#condition
+    await this.settleFirst()
+    const resumed = { state: 'standby', generation: state === 'stopped' ? generation + 1 : generation } as const
+    if (!this.#changeAway(resumed, { dropsMemory: state === 'stopped' }))
+      await this.#parts.link.callForStatus('host', { method: 'POST', path: '/release' })
+    return this.goOn()
   }
 
   /** A volume that the sandbox gives up must have got its content before the sandbox goes on without it. */

@@ -1,4 +1,4 @@
-import { and, eq, sql } from 'drizzle-orm'
+import { and, eq, type SQL, sql } from 'drizzle-orm'
 import type { Page } from '../../protocol/fields.ts'
 import type { ListQuery } from '../../protocol/sandboxes.ts'
 import { Serial } from '../../protocol/serial.ts'
@@ -54,10 +54,11 @@ export class Listing {
 export async function listSandboxes(
   env: Env,
   projectId: string,
-  query: ListQuery,
+  query: ListQuery & { isOldestFirst?: boolean; where?: SQL },
 ): Promise<Page<{ id: string; json: string }>> {
   const filters = [
     eq(sandboxes.projectId, projectId),
+    query.where,
     query.state && eq(sandboxes.state, query.state),
     ...query.label.map(
       ({ key, value }) =>

@@ -2,7 +2,7 @@
 import type { Condition } from '../../protocol/sandboxes.ts'
 import { hardwareNeeded, type Manifest, ownBytes, withoutExecs } from '../../protocol/snapshots.ts'
 import { toTime } from '../database/database.ts'
-import { type SandboxRecord, usageAt } from './record.ts'
+import { type SandboxRecord, timeoutAtMsOf, usageAt } from './record.ts'
 
 const MAX_PAST_STAYS = 8
 
@@ -68,7 +68,9 @@ export function afterLoss(record: SandboxRecord, nowMs: number, stateReason: str
         ? 'its onHostLoss is "fail"'
         : 'it had no durable snapshot yet'
     const recovery = { at: toTime(nowMs), rolledBackTo: null, reason: `${cause}, and ${why}` }
-    return { ...adrift(record, nowMs, { condition: { state: 'lost', stateReason, recovery } }), isWakeDue: false }
+    const parted = adrift(record, nowMs, { condition: { state: 'lost', stateReason, recovery } })
+    // A clock that stood still must not delete it before its owner has learnt of the loss.
+    return { ...parted, isWakeDue: false, timeoutAtMs: timeoutAtMsOf(record) }
   }
   const recovery = { at: toTime(nowMs), rolledBackTo: durable.capturedAt, reason: cause }
   const isHeld = state === 'paused' || state === 'stopped'

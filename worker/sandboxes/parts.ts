@@ -13,7 +13,7 @@ import { HostLink } from './host-link.ts'
 import { Lifecycle } from './lifecycle.ts'
 import { Listing } from './listing.ts'
 import { Moves } from './moves.ts'
-import { RecordStore } from './record.ts'
+import { RecordStore, timeoutAtMsOf } from './record.ts'
 import { Settings } from './settings.ts'
 
 /** Unfinished work is taken up again after this long. */
@@ -63,7 +63,7 @@ export class SandboxParts {
     const settings = (this.settings = new Settings({ env, store, link, listing, retryLater: this.retryLater }))
     this.sessions = new Sessions(ctx, store, link)
     this.previews = new Previews({ env, kv, store, link, settings })
-    const lifecycle = (this.lifecycle = new Lifecycle({ store, link, moves, settings }))
+    const lifecycle = (this.lifecycle = new Lifecycle({ store, link, moves, settings, announce: this.announce }))
     this.history = new History({ env, store, link, moves, lifecycle, collector })
   }
 
@@ -77,6 +77,6 @@ export class SandboxParts {
 
   async watchExpiry(): Promise<void> {
     const record = this.store.recordIfAny
-    if (record) await setAlarmBy(this.#storage, expiresAtMs(record))
+    for (const atMs of record ? [expiresAtMs(record), timeoutAtMsOf(record)] : []) await setAlarmBy(this.#storage, atMs)
   }
 }

@@ -6,7 +6,7 @@ import { Adjustable, DEFAULT_SIZE, type PatchSandbox, type Size } from '../../pr
 import { describeSize, requireNoShrinking } from './birth.ts'
 import { conditionOf, mountsOf, type SandboxRecord } from './record.ts'
 
-function mergeTexts(current: Record<string, string>, patch: Record<string, string | null> | null | undefined): unknown {
+function mergeFields(current: object | null, patch: object | null | undefined): unknown {
   return patch === null ? {} : mergePatch(current, patch ?? {})
 }
 
@@ -15,9 +15,10 @@ export function applyPatch(current: Adjustable, patch: PatchSandbox): Adjustable
   const merged: Record<string, unknown> = {
     ...current,
     ...patch,
-    env: mergeTexts(current.env, patch.env),
-    secrets: mergeTexts(current.secrets, patch.secrets),
-    labels: mergeTexts(current.labels, patch.labels),
+    env: mergeFields(current.env, patch.env),
+    secrets: mergeFields(current.secrets, patch.secrets),
+    labels: mergeFields(current.labels, patch.labels),
+    ...(patch.timeout && { timeout: mergeFields(current.timeout, patch.timeout) }),
   }
   // A setting that is removed takes its default, unless null is one of its values.
   const kept = Adjustable.keyof()

@@ -12,6 +12,7 @@ import { removeCopy } from './host-line.ts'
 import { isWhollyDurable } from './parting.ts'
 import type { SandboxParts } from './parts.ts'
 import { newRecord, notFound, viewOf } from './record.ts'
+import { startClock } from './timeout.ts'
 
 /** Creates and deletes one sandbox. */
 export class Provisioning {
@@ -74,9 +75,10 @@ export class Provisioning {
     if (store.record.stage === 'deleting') throw notFound()
     if (fetchesSource && settings.source) await fetchSource(store, link, settings.source)
     await applyPlan(store, link)
-    await listing.publish({ stage: 'live' })
+    const live = { stage: 'live', ...startClock(store.record.settings.timeout) } as const
+    await listing.publish(live)
     if (store.record.stage !== 'creating') throw notFound()
-    store.update({ stage: 'live', recipe: undefined })
+    store.update({ ...live, recipe: undefined })
     await this.#parts.watchExpiry()
   }
 

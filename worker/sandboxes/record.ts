@@ -8,7 +8,7 @@ import type { Condition, Sandbox, Settled } from '../../protocol/sandboxes.ts'
 import { hardwareNeeded, type Manifest, ownBytes, withoutExecs } from '../../protocol/snapshots.ts'
 import { DEFAULT_WORKSPACE, shownSource } from '../../protocol/source.ts'
 import { addUsage, mergeUsage, NO_USAGE, type Usage } from '../../protocol/usage.ts'
-import { toTime } from '../database/database.ts'
+import { toTime, toTimeOrNull } from '../database/database.ts'
 import type { StoredLease } from '../leases/leases.ts'
 import { secretsGiven } from '../network/references.ts'
 import type { StoredPreview } from '../previews/previews.ts'
@@ -36,6 +36,8 @@ export interface SandboxRecord extends Attachments {
   settledVersion: number
   /** Rises whenever the network policy is put. */
   networkVersion: number
+  /** When its timeout ends, unless it is paused or stopped by then. */
+  timeoutAtMs: number | null
   leases: StoredLease[]
   previews: StoredPreview[]
   /** The run that it is given over to. */
@@ -114,6 +116,7 @@ export function newRecord(birth: Birth): SandboxRecord {
     version: 1,
     settledVersion: 1,
     networkVersion: 1,
+    timeoutAtMs: null,
     leases: [],
     previews: [],
     // A snapshot may have services of its own.
@@ -141,6 +144,13 @@ export function isResting({ state }: Condition): boolean {
   return state === 'standby' || state === 'paused' || state === 'stopped'
 }
 
+/** Null while the clock stands still. A lost sandbox can still be deleted, but no longer be paused. */
+export function timeoutAtMsOf(record: SandboxRecord, { state }: Condition = conditionOf(record)): number | null {
+  const isCounting =
+    state === 'running' || state === 'standby' || (state === 'lost' && record.settings.timeout?.action === 'delete')
+  return isCounting ? record.timeoutAtMs : null
+}
+
 export function mountsOf({ volumes, drives }: Attachments): Mount[] {
   return [
     ...volumes.map(({ name: volume, path, readOnly }) => ({ volume, path, readOnly })),
@@ -150,15 +160,17 @@ export function mountsOf({ volumes, drives }: Attachments): Mount[] {
 
 export function viewOf(record: SandboxRecord, status = record.status): Sandbox {
   const { id, settings, host, createdAtMs, checkpoint, forkedFrom, durable, volumes } = record
+  const condition = conditionOf(record, status?.epoch === record.epoch ? status : record.status)
   return {
     id,
     ...settings,
+    timeoutAt: toTimeOrNull(timeoutAtMsOf(record, condition)),
     source: settings.source && shownSource(settings.source),
     mounts: mountsOf(record),
     copiedVolumes: volumes.filter(({ volumeId }) => volumeId === null).map(({ name }) => name),
     checkpoint,
     forkedFrom,
-    ...conditionOf(record, status?.epoch === record.epoch ? status : record.status),
+    ...condition,
     host: host?.name ?? null,
     durableAt: settings.ephemeral ? null : (durable?.capturedAt ?? null),
     createdAt: toTime(createdAtMs),

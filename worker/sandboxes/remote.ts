@@ -1,14 +1,18 @@
-// A sandbox as another Durable Object uses it.
+// A sandbox as another Durable Object, or an adapter to another API, uses it.
 import type { z } from 'zod'
 import { toBytes } from '../../protocol/bytes.ts'
-import type { GuestUpload } from '../../protocol/guest.ts'
-import { newId } from '../../protocol/ids.ts'
+import type { GuestCall, GuestDownload, GuestTarget, WriteOptions } from '../../protocol/guest.ts'
+import { Written } from '../../protocol/guest-results.ts'
+import { idPattern, NAME_FORM, newId } from '../../protocol/ids.ts'
 import { type CreateSandbox, Sandbox } from '../../protocol/sandboxes.ts'
+import type { Call } from '../calls/calls.ts'
 import type { Env } from '../env.ts'
-import { type HostRequest, REQUEST_TIMEOUT_MS, sendToHost, uploadRequest } from '../hosts/host-client.ts'
+import type { HostRequest } from '../hosts/host-client.ts'
 import { unwrap } from '../http/outcome.ts'
 import type { CreateSandboxOperation } from '../projects/operations.ts'
+import { downloadRequest, type FindRoute, requestBodyOf, sendByRoute, uploadRequest } from '../relay/direct.ts'
 import type { SandboxRequest } from './actions.ts'
+import { notFound } from './record.ts'
 import type { Caller, SandboxObject } from './sandbox-object.ts'
 
 export interface Remoteness {
@@ -18,16 +22,19 @@ export interface Remoteness {
   signal?: AbortSignal
 }
 
-/** Creates with one `key` make one sandbox, for 24 hours. With `reuse`, one that has the name will do. */
+/** Creates with one `key`, or one call that has a key, make one sandbox, for 24 hours. With `reuse`, one that has the name will do. */
 export async function createRemote(
   { env, projectId, signal }: Remoteness,
-  key: string,
+  key: string | Call,
   settings: CreateSandbox,
   more: Partial<Pick<CreateSandboxOperation, 'reuse' | 'purpose'>> = {},
 ): Promise<{ sandbox: Sandbox; isNew: boolean }> {
   const operation = { kind: 'createSandbox', sandboxId: newId('sandbox'), settings, reuse: false, ...more } as const
-  const call = { id: key, hasKey: true, bodyHash: '' }
-  for (;;) {
+  for (
+    let call = typeof key === 'string' ? { id: key, hasKey: true, bodyHash: '' } : key;
+    ;
+    call = { ...call, hasKey: true }
+  ) {
     signal?.throwIfAborted()
     const reply = unwrap(await env.PROJECTS.getByName(projectId).start(projectId, call, operation))
     if (reply) return { sandbox: Sandbox.parse(JSON.parse(reply.json)), isNew: reply.status === 201 }
@@ -42,6 +49,14 @@ export async function deleteNamed(
 ): Promise<void> {
   const id = await env.PROJECTS.getByName(projectId).resolve(name)
   if (id) await new RemoteSandbox({ env, projectId }, id).delete(labels)
+}
+
+/** By its id or its name. Whether an id is the project's shows at the first call. */
+export async function findRemote(from: Remoteness, reference: string): Promise<RemoteSandbox> {
+  if (idPattern('sandbox').test(reference)) return new RemoteSandbox(from, reference)
+  const id = NAME_FORM.test(reference) && (await from.env.PROJECTS.getByName(from.projectId).resolve(reference))
+  if (!id) throw notFound()
+  return new RemoteSandbox(from, id)
 }
 
 export class RemoteSandbox {
@@ -64,27 +79,48 @@ export class RemoteSandbox {
     return Sandbox.parse(JSON.parse(unwrap(await this.stub.get(this.caller)).json))
   }
 
-  /** The request must be one that takes effect once, however often it is made. */
+  /** Waits for as long as it takes. */
   async call<Schema extends z.ZodType>(request: SandboxRequest, schema: Schema): Promise<z.infer<Schema>> {
-    for (;;) {
+    const call = { id: newId('call'), hasKey: false, bodyHash: '' }
+    for (let isFirst = true; ; isFirst = false) {
       this.#from.signal?.throwIfAborted()
-      const call = { id: newId('call'), hasKey: false, bodyHash: '' }
-      const reply = unwrap(await this.stub.start(this.caller, call, request))
+      const { stub, caller } = this
+      const reply = unwrap(await (isFirst ? stub.start(caller, call, request) : stub.follow(caller, call.id)))
       if (reply) return schema.parse(JSON.parse(reply.json))
     }
   }
 
-  /** Straight to its host. */
-  async send(request: HostRequest): Promise<Response> {
-    const { env, signal } = this.#from
-    const route = unwrap(await this.stub.route(this.caller, { wake: true }))
-    return sendToHost(env, route, { ...request, signal, timeoutMs: REQUEST_TIMEOUT_MS }, (reply) => reply)
+  ask<Schema extends z.ZodType>(request: GuestCall, schema: Schema): Promise<z.infer<Schema>> {
+    return this.call({ kind: 'guest', request }, schema)
   }
 
-  async write(path: string, content: Uint8Array | string, user?: string): Promise<void> {
-    const request: GuestUpload = { op: 'write', target: { path, user, sudo: true } }
-    const reply = await this.send(uploadRequest(request, new Blob([toBytes(content)]).stream()))
-    await reply.text()
+  /** Straight to its host. */
+  send(request: (sudo: boolean) => HostRequest, { isUpload = false } = {}): Promise<Response> {
+    const { env, signal } = this.#from
+    const findRoute: FindRoute = async (wake) => unwrap(await this.stub.route(this.caller, { wake }))
+    return sendByRoute(env, findRoute, (sudo) => ({ signal, ...request(sudo) }), { isUpload })
+  }
+
+  download(request: GuestDownload): Promise<Response> {
+    return this.send((sudo) => downloadRequest(request, sudo))
+  }
+
+  /** Returns the file's whole path. The target's `sudo` is by default the sandbox's. If the content fails, the old file stays. */
+  async write(
+    target: GuestTarget,
+    content: AsyncIterable<Uint8Array> | Uint8Array | string,
+    options: WriteOptions = {},
+  ): Promise<string> {
+    const failed = new AbortController()
+    const isWhole = typeof content === 'string' || content instanceof Uint8Array
+    const stream = isWhole ? new Blob([toBytes(content)]).stream() : requestBodyOf(content, failed)
+    const signal = AbortSignal.any([failed.signal, this.#from.signal ?? []].flat())
+    const request = (sudo: boolean): HostRequest => ({
+      ...uploadRequest({ op: 'write', target: { sudo, ...target }, ...options }, stream),
+      signal,
+    })
+    const reply = await this.send(request, { isUpload: true }).finally(() => failed.signal.throwIfAborted())
+    return Written.parse(await reply.json()).path
   }
 
   /** One that is gone already, or lacks the labels, is no error. */

@@ -1,5 +1,6 @@
 import { DurableObject } from 'cloudflare:workers'
 import { ApiError, hasCode, messageOf } from '../../protocol/errors.ts'
+import type { GuestSample } from '../../protocol/guest-results.ts'
 import type { MachineEvent } from '../../protocol/host-api.ts'
 import type { Commit, Eviction, Grant } from '../../protocol/host-archive.ts'
 import type { Network } from '../../protocol/network.ts'
@@ -15,6 +16,7 @@ import { type BorrowingRights, borrowingRights } from '../network/references.ts'
 import type { Admission } from '../previews/previews.ts'
 import { toOperation } from '../relay/operation.ts'
 import { withService } from '../services/plan.ts'
+import { loadOf } from '../usage/load.ts'
 import { type Operation, perform, type SandboxRequest } from './actions.ts'
 import type { Birth } from './birth.ts'
 import { requireTenant } from './durability.ts'
@@ -22,6 +24,7 @@ import { SandboxParts } from './parts.ts'
 import { touchesShape } from './patch.ts'
 import { Provisioning } from './provisioning.ts'
 import { notFound, type SandboxRecord, usageOf, viewOf } from './record.ts'
+import { endsWithin, isTimedOut } from './timeout.ts'
 import { finishWork, hasUnfinishedWork, takeLastEvent } from './upkeep.ts'
 
 /** A name is confirmed here, since the Worker's map from names to ids may be stale. */
@@ -79,17 +82,33 @@ export class SandboxObject extends DurableObject<Env> {
     return attempt(async () => {
       await this.#ready(caller)
       const change = (): Promise<void> => this.#settings.patch(() => patch)
-      await (touchesShape(patch) ? this.#parts.lifecycle.whileStill(change) : change())
+      const { lifecycle } = this.#parts
+      if (touchesShape(patch)) await lifecycle.whileStill(change)
+      // A timeout that is being carried out cannot be called off, so the reply shows what came of it.
+      else await (patch.timeout !== undefined && isTimedOut(this.#store.record) ? lifecycle.inTurn(change) : change())
       await this.#parts.watchExpiry()
       return this.#view({ ...caller, name: null })
     })
+  }
+
+  /** Gives a timeout that would end sooner this long from now. One that stands still gets it for when it goes on. */
+  extendTimeout(caller: Caller, seconds: number): Promise<Outcome<void>> {
+    return attempt(async () => {
+      await this.#ready(caller)
+      if (endsWithin(this.#store.record, seconds))
+        await this.#settings.patch((record) => (endsWithin(record, seconds) ? { timeout: { seconds } } : {}))
+    })
+  }
+
+  load(caller: Caller, { mayWake }: { mayWake: boolean }): Promise<Outcome<GuestSample[]>> {
+    return this.#for(caller, () => loadOf({ kv: this.ctx.storage.kv, store: this.#store, link: this.#link }, mayWake))
   }
 
   /** Null removes the service. */
   setService(caller: Caller, name: string, service: ServiceSettings | null): Promise<Outcome<void>> {
     return attempt(async () => {
       await this.#ready(caller)
-      await this.#settings.patch(({ services }) => ({ services: withService(services, name, service) }))
+      await this.#settings.patch(({ settings }) => ({ services: withService(settings.services, name, service) }))
     })
   }
 
@@ -155,7 +174,11 @@ export class SandboxObject extends DurableObject<Env> {
   }
 
   awakeRoute(): Promise<Outcome<HostRoute>> {
-    return attempt(() => this.#link.wake().then(() => this.#link.line.route))
+    return attempt(async () => {
+      await this.#parts.lifecycle.resumeIfAutomatic()
+      await this.#link.wake()
+      return this.#link.line.route
+    })
   }
 
   /** Says whether it had all these labels, and so was deleted. */
@@ -169,9 +192,10 @@ export class SandboxObject extends DurableObject<Env> {
   }
 
   start(caller: Caller, call: Call, request: SandboxRequest): Promise<Outcome<Reply | null>> {
-    return this.#for(caller, () =>
-      this.#calls.start(call, request.kind === 'guest' ? toOperation(this.#store, request) : request),
-    )
+    return this.#for(caller, async () => {
+      if (request.kind === 'guest' || request.kind === 'wake') await this.#parts.lifecycle.resumeIfAutomatic()
+      return this.#calls.start(call, request.kind === 'guest' ? toOperation(this.#store, request) : request)
+    })
   }
 
   follow(caller: Caller, callId: string): Promise<Outcome<Reply | null>> {
@@ -182,6 +206,7 @@ export class SandboxObject extends DurableObject<Env> {
   route(caller: Caller, { wake }: { wake: boolean }): Promise<Outcome<HostRoute & { sudo: boolean }>> {
     return attempt(async () => {
       await this.#ready(caller)
+      await this.#parts.lifecycle.resumeIfAutomatic()
       if (wake || !this.#link.directRoute) await this.#link.wake()
       return { ...this.#link.line.route, sudo: this.#store.record.settings.sudo }
     })
@@ -271,6 +296,8 @@ export class SandboxObject extends DurableObject<Env> {
       if (hasCode(error, 'no_capacity', 'unavailable', 'not_found')) return
       logFailure('unfinished work failed again', error, { sandbox: record.id })
     })
+    const after = this.#store.recordIfAny
+    if (after && !hasUnfinishedWork(after)) await this.#parts.watchExpiry()
   }
 
   #isTenant(hostId: string, epoch: number): boolean {

@@ -13,6 +13,7 @@ import type { HostLink } from './host-link.ts'
 import type { Listing } from './listing.ts'
 import { applyPatch, reshape } from './patch.ts'
 import { machineSettings, type RecordStore, type SandboxRecord } from './record.ts'
+import { startClock } from './timeout.ts'
 
 interface Parts {
   env: Env
@@ -32,11 +33,11 @@ export class Settings {
     this.#parts = parts
   }
 
-  patch(makePatch: (current: SandboxRecord['settings']) => PatchSandbox): Promise<void> {
+  patch(makePatch: (current: SandboxRecord) => PatchSandbox): Promise<void> {
     const { store, env: bindings, retryLater } = this.#parts
     return this.#changes.add(async () => {
       const { id, projectId, settings } = store.record
-      const patch = makePatch(settings)
+      const patch = makePatch(store.record)
       const { env, ...changed } = applyPatch({ ...settings, env: await store.env() }, patch)
       const { size, mounts } = reshape(store.record, patch)
       requireApart(env, changed.secrets)
@@ -52,6 +53,7 @@ export class Settings {
       await store.saveWithEnv(env, () => ({
         ...store.record,
         ...attachments,
+        ...(patch.timeout !== undefined && startClock(changed.timeout)),
         settings: { ...settings, ...changed, ...size, env: Object.keys(env).toSorted() },
         version: store.record.version + 1,
       }))

@@ -6,6 +6,7 @@ import { expiresAtMs } from './expiry.ts'
 import type { SandboxParts } from './parts.ts'
 import type { Provisioning } from './provisioning.ts'
 import type { SandboxRecord } from './record.ts'
+import { isTimedOut } from './timeout.ts'
 
 function isExpired(record: SandboxRecord): boolean {
   return (expiresAtMs(record) ?? Infinity) <= Date.now()
@@ -13,7 +14,9 @@ function isExpired(record: SandboxRecord): boolean {
 
 export function hasUnfinishedWork(record: SandboxRecord): boolean {
   const { stage, version, settledVersion, isUntidy, isWakeDue } = record
-  return stage !== 'live' || settledVersion !== version || isUntidy || isWakeDue || isExpired(record)
+  return (
+    stage !== 'live' || settledVersion !== version || isUntidy || isWakeDue || isExpired(record) || isTimedOut(record)
+  )
 }
 
 /** Only its host knows that it has not woken, so an idle one is kept for as long as that cannot be asked. */
@@ -30,6 +33,8 @@ export async function finishWork(parts: SandboxParts, provisioning: Provisioning
   if (store.record.stage === 'creating' && provisioning.isCreating) return
   // A create that nobody is running lost its caller, who never learnt the id.
   if (store.record.stage !== 'live' || (await mustBeDeleted(parts))) return provisioning.delete()
+  if (isTimedOut(store.record)) await lifecycle.timeOut(() => provisioning.delete())
+  if (!store.recordIfAny) return
   if (store.record.isUntidy) await moves.tidy()
   if (store.record.settledVersion !== store.record.version) await settings.settle()
   if (!store.record.isWakeDue) return

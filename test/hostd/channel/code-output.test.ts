@@ -16,7 +16,7 @@ test("a cell's lines come whole wherever their records are cut", async () => {
   const text = fc.string({ unit: 'grapheme' })
   const line = fc.oneof(
     fc.record({ type: fc.constantFrom('stdout', 'stderr'), text }),
-    fc.record({ type: fc.constant('result'), data: fc.record({ 'text/plain': text }) }),
+    fc.record({ type: fc.constant('result'), data: fc.record({ 'text/plain': text }), isLastValue: fc.boolean() }),
   )
   await fc.assert(
     fc.asyncProperty(fc.array(line), pieceSizes, async (lines, sizes) => {

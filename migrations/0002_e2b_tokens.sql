@@ -1,0 +1,2 @@
+ALTER TABLE `sandboxes` ADD `e2b_token_at` integer;--> statement-breakpoint
+CREATE INDEX `sandboxes_by_e2b_token` ON `sandboxes` (`e2b_token_at`,`id`,`project_id`) WHERE "sandboxes"."e2b_token_at" is not null;
