@@ -137,7 +137,9 @@ test('a context that died between two calls, or with a boot, says so once and ru
   const dead = (cause) => ({ name: 'ContextDied', message: expect.stringContaining(cause), traceback: '' })
   await code.run('x = 1')
   await (await sandbox.processes.get((await code.contexts())[0].processId)).kill()
-  expect(await code.contexts()).toEqual([{ name: 'python', language: 'python', state: 'dead', processId: null }])
+  expect(await code.contexts()).toEqual([
+    { name: 'python', language: 'python', cwd: '/home/user', state: 'dead', processId: null },
+  ])
   expect((await code.run('open("ran", "w")')).error).toEqual(dead('signal 9'))
   expect(await sh(sandbox, 'ls')).toBe('')
   expect((await code.run('held = [bytearray(b"x") * 2**24 for _ in range(99)]')).error).toEqual(dead('out of memory'))
