@@ -1,7 +1,8 @@
 // E2B's clients refuse a key that is not `e2b_` and hex, so theirs is one of ours in that spelling.
+import { toBytes, toHex } from './bytes.ts'
 
 export function toE2bKey(apiKey: string): string {
-  return `e2b_${Array.from(new TextEncoder().encode(apiKey), (byte) => byte.toString(16).padStart(2, '0')).join('')}`
+  return `e2b_${toHex(toBytes(apiKey))}`
 }
 
 /** Any other text is left as it is. */

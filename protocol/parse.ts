@@ -62,3 +62,12 @@ export function parseJson(bytes: Uint8Array, { needsBody = false }: { needsBody?
     throw new ApiError('invalid_request', `The body is not valid UTF-8 JSON: ${reason}`, { cause: error })
   }
 }
+
+/** Reads, parses and checks a JSON body. */
+export async function readInput<Schema extends z.ZodType>(
+  schema: Schema,
+  body: AsyncIterable<Uint8Array> | null,
+  maxBytes: number,
+): Promise<z.infer<Schema>> {
+  return parseInput(schema, parseJson(await readLimited(body, maxBytes)))
+}

@@ -31,6 +31,11 @@ export async function sha256(data: string | Uint8Array<ArrayBuffer>): Promise<st
   return base64url.encode(new Uint8Array(await crypto.subtle.digest('SHA-256', bytes)))
 }
 
+/** Comparing hashes tells a timer nothing about either text. */
+export async function isSameSecret(given: string, expected: string): Promise<boolean> {
+  return (await sha256(given)) === (await sha256(expected))
+}
+
 // Hashed, so that a long path does not make the header long too.
 async function fingerprint({ hostId, to, method, target, body }: SignedRequest): Promise<string> {
   return sha256(JSON.stringify([hostId, to, method, target, body && (await sha256(body))]))

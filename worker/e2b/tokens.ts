@@ -4,6 +4,7 @@ import { base64url } from 'jose'
 import { toBase64, toBytes } from '../../protocol/bytes.ts'
 import { ApiError } from '../../protocol/errors.ts'
 import { LIMITS } from '../../protocol/limits.ts'
+import { isSameSecret } from '../../protocol/signing.ts'
 import { TokenBucket } from '../../protocol/token-bucket.ts'
 import { database } from '../database/database.ts'
 import { sandboxes } from '../database/tables.ts'
@@ -34,11 +35,11 @@ async function digestOf(text: string): Promise<string> {
   return toBase64(new Uint8Array(await crypto.subtle.digest('SHA-256', toBytes(text))))
 }
 
-/** Null unless the token is that sandbox's. Comparing hashes tells a timer nothing about the right one. */
+/** Null unless the token is that sandbox's. */
 export async function holderOf(env: Env, kind: TokenKind, id: string, token: string): Promise<Holder | null> {
   const holder = { projectId: token.split('.')[1] ?? '', id }
   const expected = await (await tokenMaker(env))(kind, holder)
-  return (await digestOf(token)) === (await digestOf(expected)) ? holder : null
+  return (await isSameSecret(token, expected)) ? holder : null
 }
 
 export async function noteTokenGiven(env: Env, id: string): Promise<void> {
@@ -67,7 +68,6 @@ export async function signerOf(env: Env, id: string | undefined, url: SignedUrl)
       throw new ApiError(
         'rate_limited',
         'Too many signed URLs name no sandbox. Try again, or add &sandbox=ID to the URL.',
-        { retryAfterSeconds: 1 },
       )
     const holders = await database(env)
       .select({ id: sandboxes.id, projectId: sandboxes.projectId })

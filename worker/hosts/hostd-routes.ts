@@ -1,7 +1,7 @@
 // The routes that hostd calls. They are no part of the public API.
 import { Events, Inventory, Join, type MachineEvent, Renewal } from '../../protocol/host-api.ts'
 import { LoanRequest, RecordingRequest } from '../../protocol/host-network.ts'
-import { parseInput, parseJson, readLimited } from '../../protocol/parse.ts'
+import { readInput } from '../../protocol/parse.ts'
 import type { Env } from '../env.ts'
 import { fanOut } from '../http/fan-out.ts'
 import { logFailure, unwrap } from '../http/outcome.ts'
@@ -35,7 +35,7 @@ async function rightsOf(env: Env, host: HostRow, { sandboxId, epoch }: LoanReque
 
 export function addHostdRoutes(app: App): void {
   app.post('/internal/hosts/join', async (c) => {
-    const { token, nonce } = parseInput(Join, parseJson(await readLimited(c.req.raw.body, 1024)))
+    const { token, nonce } = await readInput(Join, c.req.raw.body, 1024)
     return c.json(await join(c.env, token, nonce))
   })
 

@@ -1,4 +1,4 @@
-import { toBase64 } from '../../protocol/bytes.ts'
+import { toBase64, toHex } from '../../protocol/bytes.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import type { Content } from './tool.ts'
 
@@ -11,7 +11,7 @@ const KINDS: [RegExp, string][] = [
 ]
 
 export function imageTypeOf(bytes: Uint8Array): string | undefined {
-  const start = Array.from(bytes.subarray(0, 12), (byte) => byte.toString(16).padStart(2, '0')).join('')
+  const start = toHex(bytes.subarray(0, 12))
   return KINDS.find(([pattern]) => pattern.test(start))?.[1]
 }
 

@@ -8,6 +8,7 @@ import { LIMITS } from '../../protocol/limits.ts'
 import { readLimited } from '../../protocol/parse.ts'
 import { RUN_FOLDER } from '../../protocol/run-watch.ts'
 import type { Artifact } from '../../protocol/runs.ts'
+import { downloadRequest } from '../relay/direct.ts'
 import type { RemoteSandbox } from '../sandboxes/remote.ts'
 import { type Shift, step } from './shift.ts'
 
@@ -34,16 +35,14 @@ async function download(
   request: { op: 'read'; range: ByteRange | null } | Omit<Extract<GuestDownload, { query: unknown }>, 'target'>,
   maxBytes: number,
 ): Promise<Uint8Array> {
-  const json: GuestDownload = {
-    ...request,
-    target: { path: `${RUN_FOLDER}/${name}`, user: order.run.user, sudo: false },
-  }
+  const target = { path: `${RUN_FOLDER}/${name}`, user: order.run.user }
+  const withoutSudo = downloadRequest({ ...request, target }, false)
   const requireGeneration = async (): Promise<void> => {
     const [began, { generation }] = [store.steps.recall<number>('attach')?.value ?? 0, await sandbox.view()]
     if (generation !== began) throw oldGeneration(began, generation)
   }
   // A sandbox that has gone back in time may have an earlier run's files.
-  const { body } = await sandbox.send(() => ({ method: 'POST', path: '/download', json })).finally(requireGeneration)
+  const { body } = await sandbox.send(() => withoutSudo).finally(requireGeneration)
   return readLimited(body, maxBytes).catch((cause: unknown) => {
     throw cause instanceof ApiError ? cause : new ApiError('unavailable', 'A download was cut off.', { cause })
   })

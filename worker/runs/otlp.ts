@@ -1,5 +1,6 @@
 // A run's trace as OTLP's JSON: a span for the run, and one below it for each step.
 import { base64url } from 'jose'
+import { toHex } from '../../protocol/bytes.ts'
 import type { Run } from '../../protocol/runs.ts'
 import { sha256 } from '../../protocol/signing.ts'
 import type { TraceEvent } from '../../protocol/trace.ts'
@@ -102,8 +103,7 @@ function toRootSpan(traceId: string, run: Run): object {
 
 /** In pieces, since a trace may be large. */
 export async function* toOtlp(run: Run, pages: AsyncIterable<TraceEvent[]>): AsyncGenerator<string> {
-  const digest = base64url.decode(await sha256(run.id)).subarray(0, 16)
-  const traceId = Array.from(digest, (byte) => byte.toString(16).padStart(2, '0')).join('')
+  const traceId = toHex(base64url.decode(await sha256(run.id)).subarray(0, 16))
   const resource = JSON.stringify({ attributes: toAttributes({ name: 'catnap' }, { name: 'service.name' }) })
   const root = JSON.stringify(toRootSpan(traceId, run))
   yield `{"resourceSpans":[{"resource":${resource},"scopeSpans":[{"scope":{"name":"catnap"},"spans":[${root}`

@@ -1,7 +1,7 @@
 // A trigger's URL. It has a tag, so that a made-up one is refused before it can make an object.
 import { base64url } from 'jose'
 import { ApiError } from '../../protocol/errors.ts'
-import { sha256 } from '../../protocol/signing.ts'
+import { isSameSecret } from '../../protocol/signing.ts'
 import type { Env } from '../env.ts'
 import { deriveKey } from '../secrecy/derived-keys.ts'
 
@@ -23,7 +23,6 @@ export function idsOf(hook: string): { projectId: string; triggerId: string } {
 /** Returns its project. */
 export async function admitHook(env: Env, hook: string): Promise<string> {
   const { projectId, triggerId } = idsOf(hook)
-  // Comparing hashes tells a timer nothing about the tag.
-  if ((await sha256(hook)) !== (await sha256(await hookOf(env, projectId, triggerId)))) throw noTrigger()
+  if (!(await isSameSecret(hook, await hookOf(env, projectId, triggerId)))) throw noTrigger()
   return projectId
 }

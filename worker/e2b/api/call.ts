@@ -4,7 +4,7 @@ import type { Role } from '../../../protocol/accounts.ts'
 import { fromE2bKey } from '../../../protocol/e2b.ts'
 import { ApiError, hasCode } from '../../../protocol/errors.ts'
 import { LIMITS } from '../../../protocol/limits.ts'
-import { parseInput, parseJson, readLimited } from '../../../protocol/parse.ts'
+import { parseInput, readInput } from '../../../protocol/parse.ts'
 import type { Sandbox } from '../../../protocol/sandboxes.ts'
 import { authorize } from '../../auth/authorize.ts'
 import type { AppEnv } from '../../http/route.ts'
@@ -28,8 +28,8 @@ export function isDeveloper(c: Context<AppEnv>): Promise<boolean> {
   )
 }
 
-export async function bodyOf<Schema extends z.ZodType>(c: Context<AppEnv>, schema: Schema): Promise<z.infer<Schema>> {
-  return parseInput(schema, parseJson(await readLimited(c.req.raw.body, LIMITS.jsonBodyBytes)))
+export function bodyOf<Schema extends z.ZodType>(c: Context<AppEnv>, schema: Schema): Promise<z.infer<Schema>> {
+  return readInput(schema, c.req.raw.body, LIMITS.jsonBodyBytes)
 }
 
 export function queryOf<Schema extends z.ZodType>(c: Context<AppEnv>, schema: Schema): z.infer<Schema> {

@@ -14,7 +14,7 @@ import type { z } from 'zod'
 import { toBytes } from '../../../protocol/bytes.ts'
 import { ApiError, type ErrorCode, ERRORS } from '../../../protocol/errors.ts'
 import { LIMITS } from '../../../protocol/limits.ts'
-import { parseInput, parseJson, readLimited } from '../../../protocol/parse.ts'
+import { parseInput, parseJson, readInput } from '../../../protocol/parse.ts'
 import { streamOf } from '../../http/lines.ts'
 import { toApiError } from '../../http/outcome.ts'
 import type { AppEnv } from '../../http/route.ts'
@@ -76,7 +76,7 @@ export function unary<Request extends z.ZodType>(
   app.post(`/${method}`, async (c) => {
     try {
       const rpc = await begin(c, { isStream: false })
-      const request = parseInput(schema, parseJson(await readLimited(c.req.raw.body, LIMITS.jsonBodyBytes)))
+      const request = await readInput(schema, c.req.raw.body, LIMITS.jsonBodyBytes)
       return c.json(await handle(request, rpc))
     } catch (thrown) {
       const error = toConnectError(c, thrown)
