@@ -28,6 +28,7 @@ import { printable } from './output.ts'
 import { addRunCommands } from './runs/runs.ts'
 import { addSimulationCommands } from './runs/simulations.ts'
 import { addTriggerCommands } from './runs/triggers.ts'
+import { setUpFor } from './set-up.ts'
 import { addTemplateCommands } from './templates/commands.ts'
 
 const ownArguments = process.argv.slice(2, process.argv.includes('--') ? process.argv.indexOf('--') : undefined)
@@ -40,6 +41,7 @@ const program = new Command('catnap')
   .enablePositionalOptions()
   .exitOverride()
   .configureOutput({ outputError: () => {} })
+  .hook('preAction', (_, command) => setUpFor(command))
 
 addUpCommand(program)
 addDoctorCommand(program)

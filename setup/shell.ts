@@ -34,3 +34,10 @@ export function tryOutput(program: string, args: string[]): string | null {
 export function outputBytes(program: string, args: string[], options: RunOptions = {}): Buffer {
   return execFileSync(program, args, { ...options, maxBuffer: 1 << 30 })
 }
+
+/** At the lock file's versions, whatever the npm that started this was told. No package needs its install script. */
+export function installNpmPackages(cwd: string): void {
+  progress('installing npm packages')
+  const flags = ['--include=dev', '--include=optional', '--ignore-scripts', '--no-global', '--no-audit', '--no-fund']
+  run('npm', ['ci', ...flags, '--loglevel=error'], { cwd })
+}

@@ -94,7 +94,7 @@ async function demonstrate(catnap: Catnap, home: string): Promise<void> {
   await wakeAndCompare(sandbox, first)
 
   await sandbox.delete()
-  step('Done. `npm start` runs a platform that you can keep.')
+  step('Done. `catnap up` (in a checkout, `npm start`) runs a platform that you can keep.')
 }
 
 export function addDemoCommand(program: Command): void {
