@@ -4,6 +4,7 @@ import { messageOf } from '../protocol/errors.ts'
 import { CatnapError } from '../sdk/index.ts'
 import { addCheckpointCommands, addHistoryCommands } from './commands/checkpoints.ts'
 import { addCodeCommands } from './commands/code.ts'
+import { addDashboardCommand } from './commands/dashboard.ts'
 import { addDoctorCommand } from './commands/doctor.ts'
 import { addEnvCommand } from './commands/env.ts'
 import { addExecCommands } from './commands/exec.ts'
@@ -47,6 +48,7 @@ addUpCommand(program)
 addDoctorCommand(program)
 addDemoCommand(program)
 addEnvCommand(program)
+addDashboardCommand(program)
 addMcpCommand(program)
 const sandbox = program.command('sandbox').description('create, use and delete sandboxes')
 addSandboxCommands(sandbox)

@@ -1,3 +1,4 @@
+import type { CreateDashboardLink, DashboardLink } from '../protocol/dashboard.ts'
 import type { UsageReport } from '../protocol/usage.ts'
 import { Checkpoints } from './checkpoints.ts'
 import { findCredentials } from './configuration.ts'
@@ -63,6 +64,11 @@ export class Catnap {
     this.keys = new Keys(this.#transport)
     this.projects = new Projects(asOperator)
     this.hosts = new Hosts(asOperator)
+  }
+
+  /** For ten minutes, whoever opens it is signed in to the dashboard with this client's API key. */
+  dashboardLink({ operatorKey, ...options }: CreateDashboardLink & CallOptions = {}): Promise<DashboardLink> {
+    return this.#transport.json({ ...options, method: 'POST', path: '/v1/dashboard-links', json: { operatorKey } })
   }
 
   /** The project's total, and one page of its sandboxes, deleted ones included. */

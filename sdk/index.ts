@@ -37,6 +37,7 @@ export type {
   Language,
   RichResult,
 } from '../protocol/code.ts'
+export type { DashboardIdentity, DashboardLink } from '../protocol/dashboard.ts'
 export type { Drive, DriveStatus } from '../protocol/drives.ts'
 export type { ErrorCode } from '../protocol/errors.ts'
 export type { ExecResult, Exit } from '../protocol/exec.ts'

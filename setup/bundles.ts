@@ -19,7 +19,13 @@ export function bundle(entry: string, folder: string): void {
 
 /** The bundle that a deployment would upload, and wrangler.toml as JSON for the local runtime. */
 export async function bundleWorker(): Promise<void> {
-  const key = hashSources(['{worker,protocol}/**/*.ts', 'wrangler.toml', 'package*.json', 'setup/bundles.ts'])
+  const key = hashSources([
+    '{worker,protocol}/**/*.ts',
+    'dist/dashboard.stamp',
+    'wrangler.toml',
+    'package*.json',
+    'setup/bundles.ts',
+  ])
   await refresh('dist/worker.stamp', key, async () => {
     progress('bundling the Worker')
     bundle('worker/index.ts', 'dist/worker')

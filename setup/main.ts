@@ -4,6 +4,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { hashSources, refresh } from './artifacts.ts'
 import { bundleWorker, compileSdk } from './bundles.ts'
+import { bundleDashboard } from './dashboard.ts'
 import { buildGuest } from './guest.ts'
 import { lock } from './lock.ts'
 import { buildNative } from './native.ts'
@@ -31,6 +32,7 @@ async function setUp(cache: string | undefined): Promise<void> {
     await compileSdk()
   }
   if (!process.argv.includes('--worker-only')) await setUpHosting(cache)
+  await bundleDashboard()
   await bundleWorker()
 }
 

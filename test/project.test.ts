@@ -19,6 +19,8 @@ test('the linter refuses an import across a boundary, and only that', () => {
     ['sdk', 'node:fs'],
     ['cli', '../hostd/log.ts'],
     ['cli', '../sdk/transport.ts'],
+    ['dashboard', '../sdk/transport.ts'],
+    ['dashboard', '../protocol/ids.ts'],
   ]
   const files = [...forbidden, ['worker', '../protocol/ids.ts'], ['cli', '../sdk/index.ts']].map(
     ([folder, source], index) => {

@@ -60,7 +60,7 @@ async function checkAside() {
   const check = async (command, cwd) => count((await run(command, { cwd, isAside: true })).ok)
   await check(['oxlint', '--type-aware', '--deny-warnings'])
   await check(['prettier', '--check', '--log-level=warn', '.'])
-  for (const project of ['.', 'worker', 'sdk']) await check(['tsc', '--noEmit', '--project', project])
+  for (const project of ['.', 'worker', 'sdk', 'dashboard']) await check(['tsc', '--noEmit', '--project', project])
   await check(['go', 'vet', './...'], 'guest')
   const unformatted = await run(['gofmt', '-l', '.'], { cwd: 'guest', isAside: true })
   count(unformatted.ok && unformatted.text === '')

@@ -4,6 +4,8 @@ import { addArchiveRoutes } from './archive/hostd-routes.ts'
 import { addCallRoutes } from './calls/routes.ts'
 import { addCheckpointRoutes } from './checkpoints/routes.ts'
 import { addCodeRoutes } from './code/routes.ts'
+import { addDashboardPages } from './dashboard/pages.ts'
+import { addDashboardRoutes } from './dashboard/routes.ts'
 import { addGuestDriveRoutes } from './drives/hostd-routes.ts'
 import { addDriveRoutes } from './drives/routes.ts'
 import { addFileRoutes } from './files/routes.ts'
@@ -65,7 +67,9 @@ const CAPABILITIES = [
 
 export function createApp(): App {
   const app: App = new OpenAPIHono()
+  addDashboardPages(app)
   useCommonHeaders(app)
+  addDashboardRoutes(app)
   for (const addRoutes of CAPABILITIES) addRoutes(app)
   app.get('/health', (c) => c.json({ ok: true }))
   app.openAPIRegistry.registerComponent('securitySchemes', 'apiKey', { type: 'http', scheme: 'bearer' })

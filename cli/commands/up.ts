@@ -16,6 +16,7 @@ import {
   parseNumber,
   wholeNumber,
 } from '../values.ts'
+import { linkFor, warnIfInsecure } from './dashboard.ts'
 
 interface UpOptions extends JsonOption, Omit<PlatformOptions, 'host' | 'onNotice'> {
   accelerator: 'auto' | 'kvm' | 'tcg'
@@ -69,8 +70,10 @@ async function up(options: UpOptions): Promise<void> {
     if (hosts.some((each) => each.accelerator === 'tcg')) {
       notice('guests are emulated, which is slow and no security boundary: for development only (see `catnap doctor`)')
     }
+    warnIfInsecure(client.url)
     const summary = {
       url: client.url,
+      dashboardUrl: (await linkFor(client)).url,
       home,
       hosts: hosts.map(({ name, accelerator: used }) => ({ name, accelerator: used })),
     }
@@ -79,6 +82,8 @@ async function up(options: UpOptions): Promise<void> {
       `  hosts  ${summary.hosts.map((each) => `${each.name} (${each.accelerator})`).join(', ')}`,
       `  keys   ${path.join(home, 'client.json')}`,
       `  logs   ${path.join(home, 'logs')}`,
+      'This link signs in to the dashboard for ten minutes, and `catnap dashboard` prints a new one:',
+      `  ${summary.dashboardUrl}`,
       'Ctrl-C saves every sandbox and stops.',
     ]
     console.log(options.json ? JSON.stringify(summary) : text.join('\n'))

@@ -75,10 +75,10 @@ export class Platform {
     this.child = spawn(program, args, { stdio: ['ignore', 'pipe', 'pipe'], env: { ...process.env, ...this.env } })
     this.child.stderr.on('data', (chunk) => (this.output += chunk))
     this.exited = once(this.child, 'exit')
-    await Promise.race([once(this.child.stdout, 'data'), this.exited])
+    const [printed] = await Promise.race([once(this.child.stdout, 'data'), this.exited])
     if (this.child.exitCode !== null) throw new Error(`catnap up failed: ${this.output}`)
     const client = JSON.parse(fs.readFileSync(path.join(this.home, 'client.json'), 'utf8'))
-    Object.assign(this, client, { catnap: new Catnap(client) })
+    Object.assign(this, client, { catnap: new Catnap(client), summary: JSON.parse(printed) })
     for (const bases of fs.globSync('hosts/local-*/bases', { cwd: this.home }))
       shareBases(process.env.CATNAP_TEST_BASES, path.join(this.home, bases))
     return this

@@ -4,27 +4,17 @@ import http from 'node:http'
 import path from 'node:path'
 import { buffer } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { chromium } from 'playwright-core'
 import * as tar from 'tar'
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
+import { expect, test } from 'vitest'
 import { listen } from '../e2e/internet.ts'
 import { sh, stateOf, usePlatform } from '../e2e/platform.ts'
+import { useChromium } from './chromium.ts'
 
 const platform = usePlatform()
 const root = path.resolve(import.meta.dirname, '../..')
-const QUIET = ['--disable-gpu', '--disable-quic', '--disable-background-networking', '--disable-component-update']
 /** Six of the pings that Vite's client sends every 30 s. */
 const IDLE_TAB_MS = 180_000
-let browser
-
-beforeAll(async () => {
-  const onPath = process.env.PATH.split(':').map((folder) => path.join(folder, 'chromium'))
-  browser = await chromium.launch({
-    executablePath: process.env.CATNAP_CHROMIUM ?? onPath.find(fs.existsSync),
-    args: QUIET,
-  })
-})
-afterAll(() => browser?.close())
+const chromium = useChromium()
 
 function packagesOf(name, found = new Set()) {
   const folder = `node_modules/${name}`
@@ -46,10 +36,7 @@ async function embed(urlsFor) {
   const origin = `http://127.0.0.1:${site.port}`
   const frames = (await urlsFor(origin)).map((url) => `<iframe src="${url}"></iframe>`)
   html = `<script>messages = []; onmessage = ({ data }) => messages.push(data)</script>${frames.join('')}`
-  const context = await browser.newContext()
-  onTestFinished(() => context.close())
-  context.setDefaultTimeout(120_000)
-  const page = await context.newPage()
+  const page = await chromium.newPage()
   const frameAt = (index) => page.locator('iframe').nth(index).contentFrame()
   return { page, frameAt, open: () => page.goto(origin), messages: () => page.evaluate('messages') }
 }
