@@ -4,7 +4,7 @@ import { useAccount, useHasRole } from '../data/account.ts'
 import { type Listed, useList } from '../data/use-list.ts'
 import { useParameter } from '../data/use-parameter.ts'
 import { useQuery } from '../data/use-query.ts'
-import { count, duration, mebibytes } from '../format.ts'
+import { count, duration, mebibytes, NONE } from '../format.ts'
 import { type Held, HeldConnections } from '../sandbox/held.tsx'
 import { Choice } from '../ui/choice.tsx'
 import { Card, type Figure, Figures, Page } from '../ui/page.tsx'
@@ -35,7 +35,7 @@ function figuresOf({ items, isCut }: Listed<Sandbox>): Figure[] {
   return [
     { label: 'Sandboxes', value: count(items.length), note: isCut ? 'the newest; there are more' : 'in this list' },
     { label: 'Awake', tone: 'good', value: count(awake.length), note: `${memoryOf(awake)} of memory` },
-    { label: 'Asleep', tone: 'frozen', value: count(asleep.length), note: `${memoryOf(asleep)} kept for their wake` },
+    { label: 'Asleep', tone: 'frozen', value: count(asleep.length), note: `${memoryOf(asleep)} of memory kept` },
     {
       label: 'Paused or stopped',
       tone: 'warn',
@@ -44,6 +44,9 @@ function figuresOf({ items, isCut }: Listed<Sandbox>): Figure[] {
     },
   ]
 }
+
+/** They hold the place of the figures, so that the filter stays where it is while another list loads. */
+const UNKNOWN = figuresOf({ items: [], isCut: false }).map((figure) => ({ ...figure, value: NONE, note: NONE }))
 
 async function heldBy(sandbox: Sandbox, signal: AbortSignal): Promise<Held[]> {
   try {
@@ -90,7 +93,7 @@ export function FleetPage(): VNode {
     )
   return (
     <Page title="Sandboxes" about="Looking at a sandbox does not wake it." actions={canChange && <CreateSandbox />}>
-      <Figures figures={figuresOf(list.data ?? { items: [], isCut: false })} />
+      <Figures figures={list.data ? figuresOf(list.data) : UNKNOWN} />
       {canChange && list.data && <HeldInFleet sandboxes={list.data.items} />}
       <Card>
         <div class="card-head">

@@ -8,19 +8,18 @@ HTMLSpanElement.prototype.setAttribute = function (name, value) {
   else Element.prototype.setAttribute.call(this, name, value)
 }
 
-function createElement(tag: string): HTMLElement {
-  const element = document.createElement(tag)
-  if (tag === 'style') element.nonce = document.querySelector<HTMLElement>('link[rel=stylesheet]')?.nonce ?? ''
-  return element
+/** It makes its style elements as it opens, and has no option for a nonce. Its `documentOverride` misses the scrollbar's. */
+function openWithNonce(xterm: Terminal, parent: HTMLElement): void {
+  const nonce = document.querySelector<HTMLElement>('link[rel=stylesheet]')?.nonce
+  const create = document.createElement.bind(document)
+  const value = (tag: string): HTMLElement => Object.assign(create(tag), tag === 'style' && { nonce })
+  Object.defineProperty(document, 'createElement', { value, configurable: true })
+  try {
+    xterm.open(parent)
+  } finally {
+    Reflect.deleteProperty(document, 'createElement')
+  }
 }
-
-/** The document, except that its style elements have the page's nonce. */
-const documentWithNonce = new Proxy(document, {
-  get(target, name): unknown {
-    const value: unknown = name === 'createElement' ? createElement : Reflect.get(target, name)
-    return typeof value === 'function' ? value.bind(target) : value
-  },
-})
 
 export interface Screen {
   xterm: Terminal
@@ -30,7 +29,6 @@ export interface Screen {
 export function openScreen(parent: HTMLElement): Screen {
   const { fontFamily, backgroundColor: background, color: foreground } = getComputedStyle(parent)
   const xterm = new Terminal({
-    documentOverride: documentWithNonce,
     fontFamily,
     fontSize: 13,
     lineHeight: 1.2,
@@ -40,7 +38,7 @@ export function openScreen(parent: HTMLElement): Screen {
   })
   const addon = new FitAddon()
   xterm.loadAddon(addon)
-  xterm.open(parent)
+  openWithNonce(xterm, parent)
   const fit = (): void => {
     // A hidden tab has no size.
     if (parent.clientWidth > 0) addon.fit()
