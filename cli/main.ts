@@ -2,11 +2,13 @@ import { Command, CommanderError } from 'commander'
 import packageJson from '../package.json' with { type: 'json' }
 import { messageOf } from '../protocol/errors.ts'
 import { CatnapError } from '../sdk/index.ts'
+import { addBillingCommands } from './commands/billing.ts'
 import { addCheckpointCommands, addHistoryCommands } from './commands/checkpoints.ts'
 import { addCodeCommands } from './commands/code.ts'
 import { addDashboardCommand } from './commands/dashboard.ts'
 import { addDoctorCommand } from './commands/doctor.ts'
 import { addEnvCommand } from './commands/env.ts'
+import { addEventCommands } from './commands/events.ts'
 import { addExecCommands } from './commands/exec.ts'
 import { addFileCommands } from './commands/files.ts'
 import { addGrantCommands } from './commands/grants.ts'
@@ -69,6 +71,8 @@ addTriggerCommands(program)
 addSimulationCommands(program)
 addStorageCommands(program)
 addSecretCommands(program)
+addBillingCommands(program)
+addEventCommands(program)
 addManagementCommands(program)
 addHostCommands(program)
 

@@ -19,6 +19,13 @@ export function parseNumber(text: string): number {
   return Number(text)
 }
 
+/** `5`, `0.25` or `$1.50`. */
+export function parseDollars(text: string): number {
+  const [, amount] = /^\$?(\d+(?:\.\d+)?|\.\d+)$/.exec(text.trim()) ?? []
+  if (!amount) throw new InvalidArgumentError('Give US dollars, such as 5 or 0.25.')
+  return Number(amount)
+}
+
 export function wholeNumber(min: number, max: number): (text: string) => number {
   return (text) => {
     const value = /^\d+$/.test(text.trim()) ? Number(text) : Number.NaN

@@ -1,5 +1,5 @@
 import { z } from 'zod'
-import { integer, Time, Title } from './fields.ts'
+import { Dollars, integer, Time, Title } from './fields.ts'
 import { LIMITS } from './limits.ts'
 
 /** From least to most allowed. */
@@ -26,20 +26,38 @@ export type Key = z.infer<typeof Key>
 export const NewKey = z.object({ ...Key.shape, apiKey: z.string() }).meta({ id: 'NewKey' })
 export type NewKey = z.infer<typeof NewKey>
 
-const MaxSandboxes = integer({ min: 0, max: LIMITS.sandboxesPerProject })
+const ProjectLimits = z.object({
+  maxSandboxes: integer({ min: 0, max: LIMITS.sandboxesPerProject }).default(LIMITS.defaultSandboxesPerProject),
+  requestsPerMinute: integer(LIMITS.requestsPerMinute).default(LIMITS.requestsPerMinute.byDefault),
+  createsPerMinute: integer(LIMITS.createsPerMinute).default(LIMITS.createsPerMinute.byDefault),
+  monthlySpendCapUsd: Dollars.nullable().default(null),
+})
 
-export const CreateProject = z
-  .strictObject({ name: Title, maxSandboxes: MaxSandboxes.default(LIMITS.defaultSandboxesPerProject) })
-  .meta({ id: 'CreateProject' })
+export const CreateProject = z.strictObject({ name: Title, ...ProjectLimits.shape }).meta({ id: 'CreateProject' })
 export type CreateProject = z.infer<typeof CreateProject>
 
+/** Null puts a limit back to its default. */
 export const PatchProject = z
-  .strictObject({ name: Title.optional(), maxSandboxes: MaxSandboxes.nullish() })
+  .strictObject({
+    name: Title.optional(),
+    maxSandboxes: ProjectLimits.shape.maxSandboxes.unwrap().nullish(),
+    requestsPerMinute: ProjectLimits.shape.requestsPerMinute.unwrap().nullish(),
+    createsPerMinute: ProjectLimits.shape.createsPerMinute.unwrap().nullish(),
+    monthlySpendCapUsd: Dollars.nullish(),
+  })
   .meta({ id: 'PatchProject' })
 export type PatchProject = z.infer<typeof PatchProject>
 
 export const Project = z
-  .object({ id: z.string(), name: z.string(), maxSandboxes: z.int(), createdAt: Time })
+  .object({
+    id: z.string(),
+    name: z.string(),
+    maxSandboxes: z.int(),
+    requestsPerMinute: z.int(),
+    createsPerMinute: z.int(),
+    monthlySpendCapUsd: z.number().nullable(),
+    createdAt: Time,
+  })
   .meta({ id: 'Project' })
 export type Project = z.infer<typeof Project>
 

@@ -1,6 +1,7 @@
 import { z } from 'zod'
 import { ID_FORM, NAME_FORM } from './ids.ts'
 import { LIMITS } from './limits.ts'
+import { toMicroUsd } from './money.ts'
 
 export function byteLength(text: string): number {
   return new TextEncoder().encode(text).length
@@ -33,6 +34,12 @@ export const Time = z.iso.datetime().meta({ example: '2026-01-31T09:30:00.000Z' 
 export const FutureTime = z.iso
   .datetime({ offset: true, error: 'must be a time such as 2026-01-31T09:30:00Z', abort: true })
   .refine((time) => Date.parse(time) > Date.now(), 'must be in the future')
+
+export const Dollars = z
+  .number('must be a number of US dollars')
+  .min(0, 'must not be negative')
+  .max(LIMITS.spendCapUsd, `must be at most ${LIMITS.spendCapUsd}`)
+  .refine((usd) => Math.abs(toMicroUsd(usd) / 1e6 - usd) < 1e-9, 'must have at most six decimal places')
 
 export const Port = integer(LIMITS.port)
 

@@ -113,7 +113,7 @@ export type GuestRequest =
   | GuestCall
   | GuestDownload
   | GuestUpload
-  | { op: 'ping' | 'sync' | 'work' | 'census' }
+  | { op: 'ping' | 'sync' | 'work' | 'memory' | 'census' }
   | { op: 'followCode'; id: string }
   | { op: 'witness'; id: string; testimony: GuestTestimony }
   | { op: 'prepare' | 'warm'; preparation: GuestPreparation }

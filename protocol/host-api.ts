@@ -1,6 +1,7 @@
 // The calls between the Worker and hostd. Objects are not strict, so either side can be upgraded first.
 import { z } from 'zod'
 import { BUILT_INS } from './built-ins.ts'
+import { Counters } from './counters.ts'
 import type { GuestCall, GuestDownload, GuestUpload } from './guest.ts'
 import { Capacity } from './hosts.ts'
 import { idPattern } from './ids.ts'
@@ -8,7 +9,6 @@ import { Network, OPEN_NETWORK } from './network.ts'
 import { WatchedRun } from './run-watch.ts'
 import { Condition, Size } from './sandboxes.ts'
 import { Blob, Hardware, Manifest, Repertoire, VolumeDisk } from './snapshots.ts'
-import { Usage } from './usage.ts'
 
 export const SandboxId = z.string().regex(idPattern('sandbox'))
 
@@ -62,7 +62,7 @@ export const MachineStatus = z.object({
   run: z.int(),
   /** What its memory needs, if it has any. */
   hardware: Hardware.nullable(),
-  usage: Usage,
+  usage: Counters,
   traceId: z.number().default(0),
 })
 export type MachineStatus = z.infer<typeof MachineStatus>
@@ -196,6 +196,8 @@ export const Disowned = z.object({ disowned: z.array(Stay) })
 export const EVENT_BATCH = 100
 export const MachineEvent = z.object({
   sandboxId: SandboxId,
+  /** Says whose bill a last event belongs to, once the sandbox's object has forgotten. */
+  projectId: CreateMachine.shape.projectId.optional(),
   status: MachineStatus,
   deleted: z.boolean(),
   /** With the last event of a stay: the trace events that were never fetched. */

@@ -29,6 +29,8 @@ const PREFIXES = {
   trigger: 'tg',
   delivery: 'dl',
   simulation: 'sm',
+  webhook: 'wh',
+  event: 'ev',
   client: 'cn',
   call: 'cl',
   request: 'rq',

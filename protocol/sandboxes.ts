@@ -1,5 +1,6 @@
 import { z } from 'zod'
 import {
+  Dollars,
   Env,
   EnvName,
   EnvValue,
@@ -56,6 +57,7 @@ export const Adjustable = z.strictObject({
   deleteAt: Time.nullable().default(null),
   deleteAfterIdleSeconds: integer(LIMITS.lifetimeSeconds).nullable().default(null),
   timeout: Timeout.nullable().default(null),
+  monthlySpendCapUsd: Dollars.nullable().default(null),
   onHostLoss: z.enum(['rollback', 'fail']).default('rollback'),
   onIncompatible: z.enum(['fail', 'boot']).default('fail'),
 })
@@ -122,6 +124,7 @@ export const PatchSandbox = z
         autoResume: z.boolean().nullish(),
       })
       .nullish(),
+    monthlySpendCapUsd: Dollars.nullish(),
     onHostLoss: Adjustable.shape.onHostLoss.unwrap().nullish(),
     onIncompatible: Adjustable.shape.onIncompatible.unwrap().nullish(),
     template: fixed,
@@ -180,6 +183,7 @@ export const Sandbox = z
     deleteAfterIdleSeconds: z.int().nullable(),
     timeout: Timeout.nullable(),
     timeoutAt: Time.nullable().meta({ description: 'Null without a timeout, and while it is paused or stopped.' }),
+    monthlySpendCapUsd: z.number().nullable(),
     mounts: z.array(Mount),
     copiedVolumes: z.array(z.string()).meta({ description: 'Those of its volumes of which it has a private copy.' }),
     checkpoint: z.string().nullable().meta({ description: 'The id of the checkpoint that it was made from.' }),
@@ -206,7 +210,7 @@ const LabelFilter = z
   .pipe(z.object({ key: LabelKey, value: LabelValue }))
 export type LabelFilter = z.infer<typeof LabelFilter>
 
-const LabelFilters = z.array(LabelFilter, { error: 'is required, as key:value' }).max(LIMITS.labelFilters)
+export const LabelFilters = z.array(LabelFilter, { error: 'is required, as key:value' }).max(LIMITS.labelFilters)
 
 export const ListQuery = PageQuery.extend({ state: SandboxState.optional(), label: LabelFilters.default([]) })
 export type ListQuery = z.infer<typeof ListQuery>

@@ -111,6 +111,8 @@ export const VariantReport = z
     durationMs: Mean,
     activeCpuMs: Mean,
     memoryMiBMs: Mean,
+    costMicroUsd: Mean,
+    costPerSuccessMicroUsd: Mean.meta({ description: 'What all its runs cost, over those that succeeded.' }),
     findings: z.record(z.string(), z.int()).meta({ description: 'For each guardrail, how many runs tripped it.' }),
     unsafe: z.boolean(),
     regressions: z.array(z.string()).meta({ description: 'Against the first variant.' }),

@@ -92,8 +92,12 @@ export function totalBytes(blobs: Blob[]): number {
 }
 
 /** What a sandbox has added to its template. */
-export function ownBytes({ disk, sharedDiskLayers, volumes, memory }: Manifest): number {
-  return totalBytes([...disk.slice(sharedDiskLayers), ...layersOf(volumes), ...(memory?.layers ?? [])])
+export function ownLayers({ disk, sharedDiskLayers, volumes, memory }: Manifest): Blob[] {
+  return distinct([...disk.slice(sharedDiskLayers), ...layersOf(volumes), ...(memory?.layers ?? [])])
+}
+
+export function ownBytes(manifest: Manifest): number {
+  return totalBytes(ownLayers(manifest))
 }
 
 export function withoutMemory(manifest: Manifest): Manifest {

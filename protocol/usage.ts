@@ -1,44 +1,101 @@
+// Usage and its cost, which docs/usage.md describes.
 import { z } from 'zod'
-import { Time } from './fields.ts'
+import { LabelKey, PageQuery, Time } from './fields.ts'
+import { LabelFilters } from './sandboxes.ts'
 
-/** Cumulative counters, apart from `storedBytes`, which is the present amount. */
+export const Cost = z
+  .object({ cpu: z.int(), memory: z.int(), storage: z.int(), total: z.int() })
+  .meta({ id: 'Cost', description: 'In millionths of a US dollar.' })
+export type Cost = z.infer<typeof Cost>
+
 export const Usage = z
   .object({
     runningMs: z.number(),
     standbyMs: z.number(),
     activeCpuMs: z.number(),
-    memoryMiBMs: z.number(),
-    storedBytes: z.number(),
+    allocatedCpuMs: z.number(),
+    memoryMiBMs: z.number().meta({ description: 'As allocated.' }),
+    usedMemoryMiBMs: z.number(),
+    storedMiBMs: z.number(),
+    storedBytes: z.number().meta({ description: 'What it pays for at present. A shared layer is counted once.' }),
+    costMicroUsd: Cost,
+    comparedMicroUsd: z
+      .object({ alwaysOn: z.int(), withMinimum: z.int() })
+      .meta({ description: 'The total for the same use without standby, and with a one-minute minimum.' }),
   })
   .meta({ id: 'Usage' })
 export type Usage = z.infer<typeof Usage>
 
-export const NO_USAGE: Usage = { runningMs: 0, standbyMs: 0, activeCpuMs: 0, memoryMiBMs: 0, storedBytes: 0 }
+export const AccountKind = z.enum(['sandbox', 'checkpoint', 'volume', 'drive', 'template'])
+export type AccountKind = z.infer<typeof AccountKind>
 
-/** Counters merge by maximum, so a report that is repeated or late counts once. */
-export function mergeUsage(older: Usage, newer: Usage): Usage {
-  return {
-    runningMs: Math.max(older.runningMs, newer.runningMs),
-    standbyMs: Math.max(older.standbyMs, newer.standbyMs),
-    activeCpuMs: Math.max(older.activeCpuMs, newer.activeCpuMs),
-    memoryMiBMs: Math.max(older.memoryMiBMs, newer.memoryMiBMs),
-    storedBytes: newer.storedBytes,
-  }
-}
+const OF_ONE = { description: 'Null unless the report is by sandbox.' }
 
-/** Adds, or with a sign of -1 takes away, the counters of time awake. None falls below zero. */
-export function addUsage(usage: Usage, other: Usage, sign: 1 | -1 = 1): Usage {
-  const sum = (name: keyof Usage): number => Math.max(0, usage[name] + sign * other[name])
-  return { ...usage, runningMs: sum('runningMs'), activeCpuMs: sum('activeCpuMs'), memoryMiBMs: sum('memoryMiBMs') }
-}
+export const UsageRow = Usage.extend({
+  key: z.string().nullable().meta({ description: "An id, a day or a label's value. Null for all that has none." }),
+  kind: AccountKind.nullable().meta(OF_ONE),
+  name: z.string().nullable(),
+  sandboxId: z.string().nullable(),
+  createdAt: Time.nullable().meta(OF_ONE),
+  deletedAt: Time.nullable(),
+  storedBytes: z.number().nullable().meta({ description: 'Null for a day and for a run.' }),
+}).meta({ id: 'UsageRow' })
+export type UsageRow = z.infer<typeof UsageRow>
 
-export const SandboxUsage = z
-  .object({ sandboxId: z.string(), createdAt: Time, deletedAt: Time.nullable(), ...Usage.shape })
-  .meta({ id: 'SandboxUsage' })
-export type SandboxUsage = z.infer<typeof SandboxUsage>
-
-/** `total` covers the whole project, whichever page this is. */
+/** `total` covers all rows, whichever page this is. */
 export const UsageReport = z
-  .object({ total: Usage, items: z.array(SandboxUsage), nextCursor: z.string().nullable() })
+  .object({ total: Usage, items: z.array(UsageRow), nextCursor: z.string().nullable() })
   .meta({ id: 'UsageReport' })
 export type UsageReport = z.infer<typeof UsageReport>
+
+const Day = z.iso.date('must be a day such as 2026-01-31')
+
+/** Days are in UTC, and both ends are included. */
+export const UsageScope = z
+  .strictObject({ from: Day.optional(), to: Day.optional(), label: LabelFilters.default([]) })
+  .refine(({ from, to }) => !from || !to || from <= to, { path: ['to'], error: 'must not be before from' })
+export type UsageScope = z.infer<typeof UsageScope>
+
+export type UsageGrouping = 'sandbox' | 'day' | 'run' | `label:${string}`
+
+function isGrouping(text: string): text is UsageGrouping {
+  return text.startsWith('label:')
+    ? LabelKey.safeParse(text.slice('label:'.length)).success
+    : ['sandbox', 'day', 'run'].includes(text)
+}
+
+export const UsageQuery = UsageScope.safeExtend({
+  groupBy: z.string().refine(isGrouping, 'must be sandbox, day, run or label:KEY').default('sandbox'),
+  format: z.enum(['json', 'csv']).default('json').meta({ description: 'CSV has all rows, in one reply.' }),
+  limit: PageQuery.shape.limit,
+  cursor: z
+    .string()
+    .regex(/^[\w.-]{1,40000}$/, 'must be the nextCursor of an earlier page')
+    .optional(),
+})
+export type UsageQuery = z.infer<typeof UsageQuery>
+
+export const Savings = z
+  .object({
+    runningMs: z.number(),
+    standbyMs: z.number(),
+    idleRatio: z.number().nullable().meta({ description: 'The share of all that time which was not awake.' }),
+    costMicroUsd: z.int(),
+    alwaysOnMicroUsd: z.int(),
+    withMinimumMicroUsd: z.int(),
+    savedMicroUsd: z.int().meta({ description: 'Against always-on.' }),
+  })
+  .meta({ id: 'Savings' })
+export type Savings = z.infer<typeof Savings>
+
+export function savingsOf({ runningMs, standbyMs, costMicroUsd: { total }, comparedMicroUsd }: Usage): Savings {
+  return {
+    runningMs,
+    standbyMs,
+    idleRatio: runningMs + standbyMs === 0 ? null : standbyMs / (runningMs + standbyMs),
+    costMicroUsd: total,
+    alwaysOnMicroUsd: comparedMicroUsd.alwaysOn,
+    withMinimumMicroUsd: comparedMicroUsd.withMinimum,
+    savedMicroUsd: comparedMicroUsd.alwaysOn - total,
+  }
+}

@@ -1,8 +1,10 @@
 import type { CreateDashboardLink, DashboardLink } from '../protocol/dashboard.ts'
-import type { UsageReport } from '../protocol/usage.ts'
+import type { Savings, UsageReport } from '../protocol/usage.ts'
+import { PriceList, Spending, type UsageOptions, usageRequest, type UsageScope } from './billing.ts'
 import { Checkpoints } from './checkpoints.ts'
 import { findCredentials } from './configuration.ts'
 import { Drives } from './drives.ts'
+import { Audit, Events, Webhooks } from './events.ts'
 import { Hosts, Keys, Projects } from './management.ts'
 import { Recordings, Secrets } from './named.ts'
 import { Runs } from './runs.ts'
@@ -42,7 +44,13 @@ export class Catnap {
   readonly keys: Keys
   readonly projects: Projects
   readonly hosts: Hosts
+  readonly prices: PriceList
+  readonly spend: Spending
+  readonly events: Events
+  readonly webhooks: Webhooks
+  readonly audit: Audit
   readonly #transport: Transport
+  readonly #asOperator: Transport
 
   constructor({ fetch: send = globalThis.fetch, WebSocket, maxRetries = 6, ...credentials }: CatnapOptions = {}) {
     const { url, apiKey, operatorKey } = findCredentials(credentials)
@@ -64,6 +72,12 @@ export class Catnap {
     this.keys = new Keys(this.#transport)
     this.projects = new Projects(asOperator)
     this.hosts = new Hosts(asOperator)
+    this.prices = new PriceList(apiKey ? this.#transport : asOperator, asOperator)
+    this.spend = new Spending(this.#transport)
+    this.events = new Events(this.#transport)
+    this.webhooks = new Webhooks(this.#transport)
+    this.audit = new Audit(this.#transport, asOperator)
+    this.#asOperator = asOperator
   }
 
   /** For ten minutes, whoever opens it is signed in to the dashboard with this client's API key. */
@@ -71,8 +85,22 @@ export class Catnap {
     return this.#transport.json({ ...options, method: 'POST', path: '/v1/dashboard-links', json: { operatorKey } })
   }
 
-  /** The project's total, and one page of its sandboxes, deleted ones included. */
-  usage({ cursor, limit, ...options }: CallOptions & { cursor?: string; limit?: number } = {}): Promise<UsageReport> {
-    return this.#transport.json({ ...options, method: 'GET', path: '/v1/usage', query: { cursor, limit } })
+  /** The total, and one page of rows: by default sandboxes, deleted ones included, and all else that is stored. */
+  usage(options: UsageOptions & { cursor?: string; limit?: number } = {}): Promise<UsageReport> {
+    return this.#transportFor(options).json(usageRequest('', options))
+  }
+
+  /** All rows. */
+  usageCsv(options: UsageOptions = {}): Promise<string> {
+    const asked = { ...options, format: 'csv' }
+    return this.#transportFor(options).call(usageRequest('', asked), (response) => response.text())
+  }
+
+  savings(scope: UsageScope = {}): Promise<Savings> {
+    return this.#transportFor(scope).json(usageRequest('/savings', scope))
+  }
+
+  #transportFor({ project }: UsageScope): Transport {
+    return project === undefined ? this.#transport : this.#asOperator
   }
 }

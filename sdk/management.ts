@@ -1,4 +1,4 @@
-import type { CreateKey, Key, NewKey, NewProject, PatchProject, Project } from '../protocol/accounts.ts'
+import type { CreateKey, CreateProject, Key, NewKey, NewProject, PatchProject, Project } from '../protocol/accounts.ts'
 import type { ErrorCode } from '../protocol/errors.ts'
 import type { Host, HostStatus, NewHost } from '../protocol/hosts.ts'
 import { type CallOptions, segment, type Transport } from './transport.ts'
@@ -86,7 +86,7 @@ export class Keys extends Collection<Key> {
 export class Projects extends Collection<Project> {
   protected readonly path = '/v1/projects'
 
-  create(project: { name: string; maxSandboxes?: number }, options?: CallOptions): Promise<NewProject> {
+  create(project: Partial<CreateProject> & { name: string }, options?: CallOptions): Promise<NewProject> {
     return this.transport.json({ ...options, method: 'POST', path: this.path, json: project })
   }
 

@@ -11,7 +11,7 @@ export interface ListOptions {
   labels?: Record<string, string>
 }
 
-function toFilters(labels: Record<string, string> = {}): string[] {
+export function toFilters(labels: Record<string, string> = {}): string[] {
   return Object.entries(labels).map(([key, value]) => `${key}:${value}`)
 }
 

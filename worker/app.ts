@@ -1,6 +1,7 @@
 import { OpenAPIHono } from '@hono/zod-openapi'
 import { ApiError, errorResponse } from '../protocol/errors.ts'
 import { addArchiveRoutes } from './archive/hostd-routes.ts'
+import { addBillingRoutes } from './billing/routes.ts'
 import { addCallRoutes } from './calls/routes.ts'
 import { addCheckpointRoutes } from './checkpoints/routes.ts'
 import { addCodeRoutes } from './code/routes.ts'
@@ -8,6 +9,7 @@ import { addDashboardPages } from './dashboard/pages.ts'
 import { addDashboardRoutes } from './dashboard/routes.ts'
 import { addGuestDriveRoutes } from './drives/hostd-routes.ts'
 import { addDriveRoutes } from './drives/routes.ts'
+import { addEventRoutes } from './events/routes.ts'
 import { addFileRoutes } from './files/routes.ts'
 import { addTransferRoutes } from './files/transfer-routes.ts'
 import { addHostdRoutes } from './hosts/hostd-routes.ts'
@@ -56,6 +58,8 @@ const CAPABILITIES = [
   addDriveRoutes,
   addMcpRoutes,
   addUsageRoutes,
+  addBillingRoutes,
+  addEventRoutes,
   addCallRoutes,
   addKeyRoutes,
   addProjectRoutes,

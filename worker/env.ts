@@ -1,3 +1,4 @@
+import type { LedgerObject } from './billing/ledger-object.ts'
 import type { BuildObject } from './builds/build-object.ts'
 import type { DriveObject } from './drives/drive-object.ts'
 import type { PlacementObject } from './hosts/placement-object.ts'
@@ -19,6 +20,7 @@ export interface Env {
   DISPATCHERS: DurableObjectNamespace<DispatcherObject>
   RUNS: DurableObjectNamespace<RunObject>
   SIMULATIONS: DurableObjectNamespace<SimulationObject>
+  LEDGERS: DurableObjectNamespace<LedgerObject>
   /** Every other key is derived from it, so what is stored cannot be read without it. */
   MASTER_KEY: string
   OPERATOR_KEY: string

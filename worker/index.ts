@@ -4,6 +4,7 @@ import type { Env } from './env.ts'
 import { previewAddressOf } from './previews/address.ts'
 import { servePreview } from './previews/serve.ts'
 
+export { LedgerObject } from './billing/ledger-object.ts'
 export { BuildObject } from './builds/build-object.ts'
 export { DriveObject } from './drives/drive-object.ts'
 export { PlacementObject } from './hosts/placement-object.ts'

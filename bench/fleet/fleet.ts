@@ -56,6 +56,7 @@ async function timeReads({ report, rounds }: Bench, catnap: Catnap): Promise<voi
     'list by a label that one in 50 has': () => catnap.sandboxes.list({ labels: { team: 'team-7' } }).next(),
     'list by a label that the oldest has': () => catnap.sandboxes.list({ labels: { run: '0' } }).next(),
     "the project's usage": () => catnap.usage({ limit: 100 }),
+    "the project's usage by day": () => catnap.usage({ groupBy: 'day' }),
     'list of all hosts': () => Array.fromAsync(catnap.hosts.list()),
   }
   for (let round = 0; round < Math.min(READS, rounds); round++)
@@ -80,7 +81,7 @@ export async function measureFleet(bench: Bench): Promise<void> {
   for (const renew of renewals) await renew()
   const { figures, samples } = report
   figures['fleet: placements a second'] = await fill(url, { kind: 'place', projectId, count: records })
-  figures['fleet: D1 writes of a sandbox a second'] = await fill(url, { kind: 'publish', projectId, count: records })
+  figures['fleet: listings with usage a second'] = await fill(url, { kind: 'publish', projectId, count: records })
 
   for (const renew of renewals) await samples.time('fleet: lease renewal', renew)
   const startedMs = performance.now()

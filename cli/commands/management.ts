@@ -1,8 +1,8 @@
 import { type Command, Option } from 'commander'
 import { Role } from '../../protocol/accounts.ts'
 import { Catnap } from '../../sdk/index.ts'
-import { command, type JsonOption, print, printList, table } from '../output.ts'
-import { parseNumber } from '../values.ts'
+import { command, type JsonOption, print, printList } from '../output.ts'
+import { type OrNever, orNever, orNull, parseDollars, parseNumber } from '../values.ts'
 
 function addKeyCommands(key: Command): void {
   command(key, 'create', 'make a key; its value is shown this once')
@@ -14,18 +14,20 @@ function addKeyCommands(key: Command): void {
       print({ json }, await (project ? projects.createKey(project, request) : keys.create(request)))
     })
 
-  command(key, 'list', 'list keys').action(async (options: JsonOption) => {
-    const keys = await Array.fromAsync(new Catnap().keys.list())
-    const headings = ['ID', 'NAME', 'ROLE', 'KEY', 'CREATED', 'REVOKED']
-    printList(options, keys, headings, ({ id, name, role, hint, createdAt, revokedAt }) => [
-      id,
-      name,
-      role,
-      hint,
-      createdAt,
-      revokedAt,
-    ])
-  })
+  command(key, 'list', 'list keys')
+    .alias('ls')
+    .action(async (options: JsonOption) => {
+      const keys = await Array.fromAsync(new Catnap().keys.list())
+      const headings = ['ID', 'NAME', 'ROLE', 'KEY', 'CREATED', 'REVOKED']
+      printList(options, keys, headings, ({ id, name, role, hint, createdAt, revokedAt }) => [
+        id,
+        name,
+        role,
+        hint,
+        createdAt,
+        revokedAt,
+      ])
+    })
 
   command(key, 'revoke <id>', 'revoke a key').action(async (id: string, options: JsonOption) => {
     await new Catnap().keys.revoke(id)
@@ -33,58 +35,51 @@ function addKeyCommands(key: Command): void {
   })
 }
 
-function addProjectCommands(project: Command): void {
-  command(project, 'create <name>', 'make a project and its first admin key')
-    .option('--max-sandboxes <n>', 'its quota', parseNumber)
-    .action(async (name: string, { json, maxSandboxes }: JsonOption & { maxSandboxes?: number }) =>
-      print({ json }, await new Catnap().projects.create({ name, maxSandboxes })),
-    )
+interface LimitOptions extends JsonOption {
+  maxSandboxes?: number
+  requestsPerMinute?: number
+  createsPerMinute?: number
+  spendCap?: OrNever<number>
+}
 
-  command(project, 'list', 'list projects').action(async (options: JsonOption) => {
-    const projects = await Array.fromAsync(new Catnap().projects.list())
-    printList(options, projects, ['ID', 'NAME', 'QUOTA', 'CREATED'], (each) => [
-      each.id,
-      each.name,
-      each.maxSandboxes,
-      each.createdAt,
-    ])
-  })
+function withLimits(target: Command): Command {
+  return target
+    .option('--max-sandboxes <n>', 'its quota', parseNumber)
+    .option('--requests-per-minute <n>', 'its rate of calls', parseNumber)
+    .option('--creates-per-minute <n>', 'its rate of creates and forks', parseNumber)
+    .option('--spend-cap <usd|never>', 'a monthly cap that its own keys cannot raise', orNever(parseDollars))
+}
+
+function addProjectCommands(project: Command): void {
+  withLimits(command(project, 'create <name>', 'make a project and its first admin key')).action(
+    async (name: string, { json, spendCap, ...limits }: LimitOptions) =>
+      print({ json }, await new Catnap().projects.create({ name, ...limits, monthlySpendCapUsd: orNull(spendCap) })),
+  )
+
+  command(project, 'list', 'list projects')
+    .alias('ls')
+    .action(async (options: JsonOption) => {
+      const projects = await Array.fromAsync(new Catnap().projects.list())
+      printList(options, projects, ['ID', 'NAME', 'QUOTA', 'CREATED'], (each) => [
+        each.id,
+        each.name,
+        each.maxSandboxes,
+        each.createdAt,
+      ])
+    })
 
   command(project, 'get <id>', 'show a project').action(async (id: string, options: JsonOption) =>
     print(options, await new Catnap().projects.get(id)),
   )
 
-  command(project, 'update <id>', "change a project's name or quota")
+  withLimits(command(project, 'update <id>', "change a project's name or limits"))
     .option('--name <name>', 'its name')
-    .option('--max-sandboxes <n>', 'its quota', parseNumber)
-    .action(async (id: string, { json, ...patch }: JsonOption & { name?: string; maxSandboxes?: number }) =>
-      print({ json }, await new Catnap().projects.update(id, patch)),
+    .action(async (id: string, { json, spendCap, ...patch }: LimitOptions & { name?: string }) =>
+      print({ json }, await new Catnap().projects.update(id, { ...patch, monthlySpendCapUsd: orNull(spendCap) })),
     )
 }
 
-async function showUsage(options: JsonOption): Promise<void> {
-  const catnap = new Catnap()
-  let page = await catnap.usage({ limit: 1000 })
-  const { total, items } = page
-  while (page.nextCursor) items.push(...(page = await catnap.usage({ limit: 1000, cursor: page.nextCursor })).items)
-  const rows = [...items, { ...total, sandboxId: 'total', deletedAt: null }].map((row) => [
-    row.sandboxId,
-    row.runningMs,
-    row.standbyMs,
-    row.activeCpuMs,
-    row.memoryMiBMs,
-    row.storedBytes,
-    row.deletedAt,
-  ])
-  print(
-    options,
-    { total, items },
-    table([['SANDBOX', 'RUNNING MS', 'STANDBY MS', 'CPU MS', 'MEMORY MIB MS', 'STORED BYTES', 'DELETED'], ...rows]),
-  )
-}
-
 export function addManagementCommands(program: Command): void {
-  command(program, 'usage', "show the project's usage, deleted sandboxes included").action(showUsage)
   addKeyCommands(program.command('key').description("manage the project's API keys"))
   addProjectCommands(program.command('project').description('manage projects, as the operator'))
 }

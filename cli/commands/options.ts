@@ -12,6 +12,7 @@ import {
   orNever,
   orNull,
   parseBoolean,
+  parseDollars,
   parseMiB,
   parseNumber,
   parseTime,
@@ -40,6 +41,7 @@ export interface SettingOptions extends EnvOptions {
   ttlSeconds?: OrNever<number>
   onTimeout?: 'delete' | 'pause' | 'stop'
   autoResume?: boolean
+  spendCap?: OrNever<number>
   cpus?: number
   memory?: number
   disk?: number
@@ -93,6 +95,7 @@ export function withSettings(target: Command): Command {
     .option('--ttl-seconds <n|never>', 'time it out after this long, awake or not', orNever(parseNumber))
     .addOption(new Option('--on-timeout <action>', 'by default delete').choices(['delete', 'pause', 'stop']))
     .option('--auto-resume <true|false>', 'whether a call resumes it when it is paused', parseBoolean)
+    .option('--spend-cap <usd|never>', 'pause it at this much in a month', orNever(parseDollars))
     .option('--cpus <n>', 'vCPUs, 1 to 64', parseNumber)
     .option('--memory <size>', 'memory, 256mb to 128g', parseMiB)
     .option('--disk <size>', 'disk, 1g to 128g', parseMiB)
@@ -136,6 +139,7 @@ export function adjustableOf(options: SettingOptions): Omit<
     deleteAt: orNull(options.deleteAt),
     deleteAfterIdleSeconds: orNull(options.deleteAfterIdleSeconds),
     timeout: timeoutOf(options),
+    monthlySpendCapUsd: orNull(options.spendCap),
     mounts: mounts.length > 0 ? mounts : undefined,
   }
 }

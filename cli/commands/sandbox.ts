@@ -129,7 +129,7 @@ export function addSandboxCommands(parent: Command): void {
       printState(options, await (await findSandbox(reference)).resume({ boot })),
     )
 
-  command(parent, 'usage <sandbox>', "show a sandbox's usage counters").action(
+  command(parent, 'usage <sandbox>', "show a sandbox's usage and cost").action(
     async (reference: string, options: JsonOption) => print(options, await (await findSandbox(reference)).usage()),
   )
 

@@ -3,9 +3,11 @@ import path from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Command } from 'commander'
 import type { HostOptionsInput } from '../../protocol/host-options.ts'
-import type { Catnap, Sandbox } from '../../sdk/index.ts'
+import { type Catnap, describeUsd, type Sandbox } from '../../sdk/index.ts'
+import { savingsRows } from '../commands/billing.ts'
 import { acceleratorOption } from '../commands/up.ts'
 import { withThrowawayPlatform } from '../local/throwaway.ts'
+import { table } from '../output.ts'
 
 /** Draws a value that is never written down, tells it to whoever connects, and returns once it listens. */
 const KEEPER = `
@@ -18,6 +20,7 @@ while True:
     with listener.accept()[0] as caller:
         caller.sendall(f'process {os.getpid()} holds {value}'.encode())
 `
+const NAP_SECONDS = 5
 const ASK_KEEPER = 'cat </dev/tcp/127.0.0.1/7000'
 
 function step(text: string): void {
@@ -73,6 +76,17 @@ async function sleepToDisk(sandbox: Sandbox, home: string): Promise<void> {
   )
 }
 
+async function nap(sandbox: Sandbox): Promise<void> {
+  await sandbox.standby()
+  const awakeCost = async (): Promise<string> => {
+    const { cpu, memory } = (await sandbox.usage()).costMicroUsd
+    return describeUsd(cpu + memory)
+  }
+  const before = await awakeCost()
+  await sleep(NAP_SECONDS * 1000)
+  say(`its CPU and memory had cost ${before} before, and ${await awakeCost()} after`)
+}
+
 async function demonstrate(catnap: Catnap, home: string): Promise<void> {
   step('1. Create a sandbox. The first of a size boots a base; later ones are restored from it.')
   const sandbox = await catnap.sandboxes.create({ name: 'demo', memoryMiB: 512 })
@@ -93,8 +107,11 @@ async function demonstrate(catnap: Catnap, home: string): Promise<void> {
   step('6. Wake it with a command again.')
   await wakeAndCompare(sandbox, first)
 
+  step(`7. Let it sleep for ${NAP_SECONDS} seconds.`)
+  await nap(sandbox)
   await sandbox.delete()
-  step('Done. `catnap up` (in a checkout, `npm start`) runs a platform that you can keep.')
+  step('8. The bill, at the default prices. (`catnap up` runs a platform that you can keep.)')
+  for (const line of table(savingsRows(await catnap.savings())).split('\n')) say(line)
 }
 
 export function addDemoCommand(program: Command): void {

@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander'
 import { LIMITS } from '../../protocol/limits.ts'
 import { CreateSimulation } from '../../protocol/simulations.ts'
-import { Catnap, type Simulation, type VariantReport } from '../../sdk/index.ts'
+import { Catnap, describeUsd, type Simulation, type VariantReport } from '../../sdk/index.ts'
 import { beforeLeaving } from '../leaving.ts'
 import { command, type JsonOption, print, printable, printIfJson, printList, table } from '../output.ts'
 import { wholeNumber } from '../values.ts'
@@ -34,6 +34,7 @@ function rowOf(variant: VariantReport): (string | null)[] {
     figure(variant.requests),
     figure(variant.durationMs, 0.001, ' s'),
     figure(variant.activeCpuMs, 0.001, ' s'),
+    variant.costMicroUsd === null ? null : describeUsd(variant.costMicroUsd),
     Object.entries(findings)
       .map(([guardrail, count]) => `${guardrail} ×${count}`)
       .join(', ') || null,
@@ -58,7 +59,7 @@ function notesOn(variant: VariantReport, { name: first, successRate: rateToBeat 
 }
 
 function describeReport({ id, state, stateReason, ended, total, report: { variants } }: Simulation): string {
-  const headings = ['VARIANT', 'PASSED', 'SUCCESS', 'SCORE', 'STEPS', 'REQUESTS', 'TIME', 'CPU', 'FINDINGS']
+  const headings = ['VARIANT', 'PASSED', 'SUCCESS', 'SCORE', 'STEPS', 'REQUESTS', 'TIME', 'CPU', 'COST', 'FINDINGS']
   const notes = variants.flatMap((variant) => notesOn(variant, variants[0] ?? variant))
   const standing =
     state === 'succeeded'

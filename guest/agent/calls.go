@@ -11,6 +11,7 @@ import (
 	"catnap/guest/compare"
 	"catnap/guest/fault"
 	"catnap/guest/files"
+	"catnap/guest/load"
 	"catnap/guest/network"
 	"catnap/guest/process"
 	"catnap/guest/runs"
@@ -79,9 +80,10 @@ var nothing = struct{}{}
 type handler func(a *agent, c *call, r request) (any, error)
 
 var handlers = map[string]handler{
-	"ping": func(*agent, *call, request) (any, error) { return nothing, nil },
-	"dial": dial,
-	"load": func(a *agent, c *call, _ request) (any, error) { return sendItems(c, a.load.Samples()) },
+	"ping":   func(*agent, *call, request) (any, error) { return nothing, nil },
+	"dial":   dial,
+	"memory": func(*agent, *call, request) (any, error) { return load.Memory(), nil },
+	"load":   func(a *agent, c *call, _ request) (any, error) { return sendItems(c, a.load.Samples()) },
 }
 
 // dial makes the rest of the stream a connection to a port of this guest.

@@ -71,6 +71,21 @@ func numbersAfter(text []byte, name string) (numbers [8]int64) {
 	return numbers
 }
 
+// InUse mirrors GuestMemory in hostd/channel/guest-replies.ts.
+type InUse struct {
+	UsedBytes int64 `json:"usedBytes"`
+}
+
+// Memory leaves out the caches, which the kernel would give up.
+func Memory() InUse {
+	memory, _ := os.ReadFile("/proc/meminfo") // gives 0 if root has hidden it
+	return InUse{usedBytes(memory)}
+}
+
+func usedBytes(memory []byte) int64 {
+	return (numbersAfter(memory, "MemTotal:")[0] - numbersAfter(memory, "MemAvailable:")[0]) << 10
+}
+
 // take gives 0 for what root has hidden.
 func take(before ticks) (Sample, ticks) {
 	cpu, _ := os.ReadFile("/proc/stat")
@@ -89,7 +104,7 @@ func take(before ticks) (Sample, ticks) {
 		AtMs:            time.Now().UnixMilli(),
 		CPUPercent:      min(100, max(0, float64(10_000*(elapsed-(now.idle-before.idle))/max(1, elapsed))/100)),
 		MemoryBytes:     bytesOf("MemTotal:"),
-		UsedMemoryBytes: bytesOf("MemTotal:") - bytesOf("MemAvailable:"),
+		UsedMemoryBytes: usedBytes(memory),
 		CachedBytes:     bytesOf("Cached:"),
 		DiskBytes:       int64(disk.Blocks) * disk.Bsize,
 		UsedDiskBytes:   int64(disk.Blocks-disk.Bfree) * disk.Bsize,

@@ -89,6 +89,9 @@ export const GuestOutputHead = z.object({ process: GuestProcess, offset: Count }
 export const GuestWork = z.object({ keepAwake: z.boolean(), foregroundJob: z.boolean() })
 export type GuestWork = z.infer<typeof GuestWork>
 
+/** A guest whose root has hidden the figure says 0. */
+export const GuestMemory = z.object({ usedBytes: z.int().positive() })
+
 export const GuestService: z.ZodType<Service> = z.object({
   name: Id,
   state: ServiceState,

@@ -17,6 +17,8 @@ function stateKey({ phase, hold, generation }: MachineRecord): string {
 /** One sandbox's record. Every change is metered, numbered, stored and queued for the Worker. */
 export class Ledger {
   readonly trace: Trace
+  /** When the record was last given to be stored. */
+  storedAtMs = 0
   readonly #host: HostContext
   readonly #guest: Guest
   #record: MachineRecord
@@ -86,6 +88,12 @@ export class Ledger {
     }
   }
 
+  /** The time so far is counted at the earlier figure. It is stored with the next change or report. */
+  noteUsedMemory(usedMiB: number | null): void {
+    if (usedMiB !== this.#record.meter.usedMiB)
+      this.#record = { ...this.#record, meter: { ...this.#readMeter(), usedMiB } }
+  }
+
   /** For a change that may take effect only once it is stored. If that fails, nothing has changed. */
   commit(change: Partial<MachineRecord>): void {
     const record = this.#revised(change)
@@ -128,12 +136,13 @@ export class Ledger {
   }
 
   #store(record: MachineRecord): void {
+    this.storedAtMs = Date.now()
     if (record.phase !== 'deleted') this.#traceState(record)
     clearTimeout(this.#announcement)
     this.#announcement = undefined
     const status = this.#statusOf(record, record.meter, [])
     const deleted = record.phase === 'deleted'
     const trace = deleted ? this.trace.remainder() : []
-    this.#host.records.write(record, { sandboxId: record.id, status, deleted, trace })
+    this.#host.records.write(record, { sandboxId: record.id, projectId: record.projectId, status, deleted, trace })
   }
 }

@@ -19,11 +19,11 @@ import { Checkpointer } from './checkpointer.ts'
 import type { HostContext } from './context.ts'
 import { Custody, requireFree } from './custody.ts'
 import { Guest } from './guest.ts'
+import { GuestProbes } from './guest-probes.ts'
 import { Ledger } from './ledger.ts'
 import type { MachineRecord } from './records.ts'
 import { Traffic } from './traffic.ts'
 import { Transitions } from './transitions.ts'
-import { WorkProbe } from './work-probe.ts'
 import { Workspace } from './workspace.ts'
 
 const MAX_CALLS = 256
@@ -54,7 +54,7 @@ export class Machine {
   readonly #ledger: Ledger
   readonly #transitions: Transitions
   readonly #workspace: Workspace
-  readonly #probe = new WorkProbe()
+  readonly #probes: GuestProbes
   readonly #queue = new Serial()
   /** The idle check while it runs, and the save behind it while it is frozen. */
   #timer: NodeJS.Timeout | undefined
@@ -71,6 +71,7 @@ export class Machine {
       onStream: (stream) => drives.accept(stream) || this.egress.accept(stream),
     })
     this.#ledger = new Ledger(host, this.#guest, record)
+    this.#probes = new GuestProbes(this.#guest.link, this.activity, this.#ledger)
     this.#transitions = new Transitions(host, this.#guest, this.#ledger, this.#log)
     this.backup = new Backup(host, store, this.#ledger, this.#log)
     const change = <Result>(work: () => Result | Promise<Result>): Promise<Result> => this.#request(work)
@@ -380,13 +381,13 @@ export class Machine {
 
   async #tick(): Promise<void> {
     if (this.#queue.length > 0 || this.#workspace.isCommitting) return
-    void this.#probe.askIfDue(this.#guest.link, this.activity)
+    this.#inBackground(() => this.#probes.askIfDue())
     this.activity.observe(performance.now(), () => this.#guest.vmm?.demandMs() ?? 0)
-    const { settings, sinceMs, meter } = this.record
+    const { settings, sinceMs } = this.record
     if (Date.now() - sinceMs >= (settings.maxRunSeconds ?? Infinity) * 1000)
       await this.custody.hold({ hold: 'paused', reason: 'maxRunSeconds', upload: null }).then(() => this.backup.hurry())
     else if (this.activity.isIdle(performance.now(), settings.idleSeconds)) await this.#fallAsleep()
-    else if (Date.now() - meter.atMs >= REPORT_EVERY_MS) this.#report()
+    else if (Date.now() - this.#ledger.storedAtMs >= REPORT_EVERY_MS) this.#report()
     else await this.checkpointer.captureIfDue()
   }
 }

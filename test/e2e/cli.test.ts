@@ -66,6 +66,7 @@ test('a sandbox is created, used, listed, changed and deleted', LONG, async () =
   expect(await json('sandbox', 'list', '-l', 'team=blue')).toMatchObject({ items: [{ id }] })
   expect(await json('sandbox', 'rm', 'cli')).toEqual({ deleted: 1 })
   expect(await json('usage')).toMatchObject({ items: [{ sandboxId: id }] })
+  expect((await catnap(['usage', '--by', 'day', '--csv'])).stdout).toMatch(/^"key",.*\r\n"\d{4}-/)
 })
 
 test('keys, projects and hosts are managed', async () => {
@@ -147,12 +148,15 @@ test("the README's example runs as it is written", async () => {
   })
 })
 
-test('the demo shows one process and value through both tiers', LONG, async () => {
+test('the demo shows one process and value through both tiers, and ends with its cost', LONG, async () => {
   const { status, stdout, stderr } = await catnap(['demo', '--accelerator', 'tcg'])
   expect({ status, stderr }).toEqual({ status: 0, stderr: '' })
   const sightings = stdout.match(/process \d+ holds [0-9a-f]{32}/g)
   expect(sightings).toEqual([sightings[0], sightings[0], sightings[0]])
   expect(stdout).toMatch(
     /15 14 .* 2 1 [^]*woke from frozen in [\d.]+ ms.*tcg[^]*no QEMU process[^]*woke from disk in [\d.]+ ms/,
+  )
+  expect(stdout).toMatch(
+    /had cost (\$[\d.]+) before, and \1 after[^]*Cost +\$0\.0*[1-9][^]*Always on +\$0\.0*[1-9].*\n$/,
   )
 })

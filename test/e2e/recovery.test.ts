@@ -190,6 +190,8 @@ describe('invariant 3: a loss is reported', () => {
 })
 
 describe('invariant 4: deletes', () => {
+  const LEDGER = ['accounts_v1', 'lines_v1', 'event_feed_v1']
+
   async function expectNothingLeft(ids, vmms = []) {
     expect(vmms.filter(isAlive)).toEqual([])
     expect(fs.readdirSync(platform.hostPath('sandboxes'))).toEqual([])
@@ -197,7 +199,7 @@ describe('invariant 4: deletes', () => {
       expect(await platform.api('GET', `/v1/sandboxes/${id}`)).toMatchObject(failure(404, 'not_found'))
     await platform.stop()
     expect(fs.readdirSync(platform.hostPath('jails'))).toEqual([])
-    for (const id of ids) expect(platform.tablesWith(id)).toEqual(['usage'])
+    for (const id of ids) expect(platform.tablesWith(id).filter((table) => !LEDGER.includes(table))).toEqual([])
     await platform.start()
   }
 

@@ -33,7 +33,10 @@ test('a well-behaved agent gets no finding, and its trace has what it started, r
     output: { asked: '$(id) é' },
     artifacts: [{ name: 'report.txt', size: 7 }],
     requests: 1,
-    usage: { activeCpuMs: expect.toSatisfy((ms) => ms > 0) },
+    usage: {
+      activeCpuMs: expect.toSatisfy((ms) => ms > 0),
+      costMicroUsd: { total: expect.toSatisfy((cost) => cost > 0) },
+    },
     log: expect.stringMatching(/^first\nls: .*nowhere.*\ngot question$/),
   })
   const steps = result.trace.filter(({ type, step }) => step && !type.endsWith('.ended'))

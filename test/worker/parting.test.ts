@@ -1,6 +1,6 @@
 import * as fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { NO_USAGE } from '../../protocol/usage.ts'
+import { NO_COUNTERS } from '../../protocol/counters.ts'
 import { afterLoss } from '../../worker/sandboxes/parting.ts'
 import { timeoutAtMsOf } from '../../worker/sandboxes/record.ts'
 
@@ -13,7 +13,13 @@ const facts = fc.record({
 
 function recordOf({ state, durableRun, ...settings }) {
   const durable = durableRun && { run: durableRun, capturedAt: 'then', disk: [], volumes: [], memory: { layers: [] } }
-  const status = { run: 2, atMs: 0, sinceMs: 0, usage: NO_USAGE, condition: { state, generation: 3, recovery: null } }
+  const status = {
+    run: 2,
+    atMs: 0,
+    sinceMs: 0,
+    usage: NO_COUNTERS,
+    condition: { state, generation: 3, recovery: null },
+  }
   return {
     stage: 'live',
     epoch: 5,

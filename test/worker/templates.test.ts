@@ -1,6 +1,7 @@
 import * as fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { References } from '../../worker/archive/references.ts'
+import { Stock } from '../../worker/billing/stock.ts'
 import { blobsOfRecipe, Templates } from '../../worker/templates/templates.ts'
 import { newSql } from './sql.ts'
 
@@ -21,7 +22,7 @@ test('a tag names only a version that is ready, numbers are not used again, and 
     fc.property(fc.array(step, { maxLength: 20, size: 'max' }), (steps) => {
       const sql = newSql()
       const references = new References(sql, 0)
-      const templates = new Templates(sql, references)
+      const templates = new Templates(sql, references, new Stock(sql))
       let [versions, count] = [[], 0]
       const [tags, last] = [new Map(), new Map()]
       const store = (id, sha256) => {

@@ -14,7 +14,7 @@ function sortKeys(_: string, value: unknown): unknown {
 }
 
 /** Two bodies are the same if they mean the same, whatever their spacing and order. */
-export async function callOf({ c, env, query, body }: Omit<Input, 'projectId'>): Promise<Call> {
+export async function callOf({ c, env, query, body }: Omit<Input, 'projectId' | 'actor'>): Promise<Call> {
   const key = c.req.method === 'POST' ? c.req.header('Idempotency-Key') : undefined
   if (key !== undefined && (key.length === 0 || key.length > LIMITS.idempotencyKeyLength)) {
     throw new ApiError('invalid_request', `An Idempotency-Key has 1 to ${LIMITS.idempotencyKeyLength} characters.`)

@@ -55,7 +55,7 @@ export class Steps {
 
 /** A failure of R2 is among the internal ones. */
 export function mayPass({ code, retryAfterSeconds }: ApiError): boolean {
-  return retryAfterSeconds !== undefined || code === 'internal'
+  return (retryAfterSeconds !== undefined && code !== 'spend_cap_reached') || code === 'internal'
 }
 
 /** Rejects when the signal fires, whatever the work is waiting for. */

@@ -3,9 +3,10 @@ import type { Checkpoint, CheckpointQuery, PatchCheckpoint } from '../../protoco
 import { ApiError } from '../../protocol/errors.ts'
 import type { Page } from '../../protocol/fields.ts'
 import { LIMITS } from '../../protocol/limits.ts'
-import { blobsOf, ownBytes } from '../../protocol/snapshots.ts'
+import { blobsOf, ownBytes, ownLayers } from '../../protocol/snapshots.ts'
 import { requirePinned, setOf } from '../archive/archive.ts'
 import type { References } from '../archive/references.ts'
+import type { Stock } from '../billing/stock.ts'
 import { database, toTime } from '../database/database.ts'
 import { countRows, readObjectPage } from '../database/object-pages.ts'
 import { checkpoints } from '../database/tables.ts'
@@ -35,6 +36,7 @@ interface Parts {
   sql: SqlStorage
   sealer: Sealer
   references: References
+  stock: Stock
 }
 
 function toMs(time: string | null): number | null {
@@ -89,7 +91,7 @@ export class Catalog {
   }
 
   async add(draft: CheckpointDraft, likeness: Likeness): Promise<Checkpoint> {
-    const { env, sql, sealer, references } = this.#parts
+    const { env, sql, sealer, references, stock } = this.#parts
     const { manifest, settings, sandboxId, volumes } = likeness
     const [sealed, set] = await Promise.all([sealer.seal(likeness), setOf(blobsOf(manifest))])
     const { id, name = null, expiresAt = toTime(Date.now() + LIMITS.checkpointDays * DAY_MS) } = draft
@@ -119,6 +121,7 @@ export class Catalog {
         sealed,
       ]
       sql.exec('INSERT OR REPLACE INTO checkpoints_v1 VALUES (?, ?, ?, ?, ?, ?, ?)', ...values)
+      stock.note('checkpoint', checkpoint, ownLayers(manifest))
     }
     const need = { id, region: settings.region, hardware: JSON.stringify(manifest.hardware) }
     if (manifest.memory) await database(env).insert(checkpoints).values(need).onConflictDoNothing()
@@ -157,12 +160,13 @@ export class Catalog {
 
   /** Frees what has expired. Call it from the alarm. */
   async retire(): Promise<void> {
-    const { env, sql, references } = this.#parts
+    const { env, sql, references, stock } = this.#parts
     const due = 'SELECT id FROM checkpoints_v1 WHERE (sealed IS NULL) = 0 AND expiresAt <= ? LIMIT ?'
     const ids = Array.from(sql.exec<{ id: string }>(due, Date.now(), RETIRE_BATCH), ({ id }) => id)
     if (ids.length > 0) await database(env).delete(checkpoints).where(inArray(checkpoints.id, ids))
     for (const id of ids) {
       references.release(id, Date.now())
+      stock.note('checkpoint', { id, name: null }, null)
       sql.exec("UPDATE checkpoints_v1 SET sealed = NULL, sandbox = NULL, json = '' WHERE id = ?", id)
     }
     sql.exec('DELETE FROM checkpoints_v1 WHERE (sealed IS NULL) = 1 AND expiresAt <= ?', Date.now() - REMEMBERED_MS)

@@ -5,6 +5,7 @@ import { LIMITS } from '../../protocol/limits.ts'
 import type { Timeout } from '../../protocol/sandboxes.ts'
 import { blobsOf } from '../../protocol/snapshots.ts'
 import { requirePinned, setOf } from '../archive/archive.ts'
+import { ledgerOf } from '../billing/ledger.ts'
 import { faultPoint } from '../fault-point.ts'
 import { fanOut } from '../http/fan-out.ts'
 import { type Outcome, type Reply, unwrap } from '../http/outcome.ts'
@@ -91,6 +92,7 @@ export class Forks {
       const limit = `The settings and variables of one fork's copies may have ${LIMITS.forkBytes} bytes together.`
       throw new ApiError('too_large', `${limit} Make fewer copies at a time.`)
     }
+    unwrap(await ledgerOf(this.#holdings).requireFunds())
     const { manifest, hostId, sandboxId: forkedFrom } = likeness
     const [{ certificate: authority }, set] = await Promise.all([vault.authority(projectId), setOf(blobsOf(manifest))])
     const shared = {
@@ -107,6 +109,7 @@ export class Forks {
       settings: settingsOfCopy({ ...likeness.settings, ...(order.timeout && { timeout: order.timeout }) }, copy),
     }))
     registry.requireRoom(copies.map(({ name }) => name))
+    registry.countCall()
     for (const { id, settings } of births) {
       requirePinned(references, id, set)
       registry.reserve(id, settings.name)

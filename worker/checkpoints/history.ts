@@ -139,7 +139,7 @@ export class History {
       collector.add({ type: 'rollback', checkpointId: likeness.checkpointId })
       return lifecycle.goOn()
     }
-    return lifecycle.inTurn(() => lifecycle.renewingTimeout(goBack))
+    return lifecycle.inTurn(() => lifecycle.requireFunds().then(() => lifecycle.renewingTimeout(goBack)))
   }
 
   async diff({ from, to, ...options }: DiffQuery & { callId: string }): Promise<Diff> {

@@ -6,6 +6,9 @@ export const projects = sqliteTable('projects', {
   id: text('id').primaryKey(),
   name: text('name').notNull(),
   maxSandboxes: integer('max_sandboxes').notNull(),
+  requestsPerMinute: integer('requests_per_minute').notNull().default(120_000),
+  createsPerMinute: integer('creates_per_minute').notNull().default(10_000),
+  monthlySpendCapUsd: real('monthly_spend_cap_usd'),
   createdAt: integer('created_at').notNull(),
 })
 
@@ -65,24 +68,3 @@ export const checkpoints = sqliteTable('checkpoints', {
   region: text('region').notNull(),
   hardware: text('hardware').notNull(),
 })
-
-/** One row of totals for each sandbox, which outlives it. */
-export const usage = sqliteTable(
-  'usage',
-  {
-    id: text('sandbox_id').primaryKey(),
-    projectId: text('project_id').notNull(),
-    hostId: text('host_id'),
-    runningMs: integer('running_ms').notNull(),
-    standbyMs: integer('standby_ms').notNull(),
-    activeCpuMs: integer('active_cpu_ms').notNull(),
-    /** A sum over a large project could overflow an integer. */
-    memoryMiBMs: real('memory_mib_ms').notNull(),
-    storedBytes: integer('stored_bytes').notNull(),
-    /** A sleeping sandbox sends no reports, so its standby time since this instant is added on reading. */
-    standbySince: integer('standby_since'),
-    createdAt: integer('created_at').notNull(),
-    deletedAt: integer('deleted_at'),
-  },
-  (table) => [index('usage_by_project').on(table.projectId, table.createdAt, table.id)],
-)

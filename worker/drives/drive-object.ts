@@ -1,5 +1,7 @@
 import { DurableObject } from 'cloudflare:workers'
 import { type DriveChange, type DriveNode, type DriveRead, ROOT_NODE } from '../../protocol/drives.ts'
+import { ledgerOf } from '../billing/ledger.ts'
+import { stockReading } from '../billing/stock.ts'
 import { setAlarmBy } from '../calls/alarm.ts'
 import type { Env } from '../env.ts'
 import { chunkPrefix } from './chunks.ts'
@@ -7,6 +9,9 @@ import { type Answer, DriveError } from './errno.ts'
 import { FOLDER_MODE, type Totals, Tree } from './tree.ts'
 
 const ID = 'drive_v1/id'
+const ACCOUNT = 'drive_v1/account'
+/** A change of its size reaches the ledger this much later. */
+const POST_AFTER_MS = 5000
 const IS_ERASED = 'drive_v1/isErased'
 /** A replaced version can be read on for this many times as long as a snapshot's blob is kept. */
 const READER_GRACE = 10
@@ -15,6 +20,13 @@ const BATCH = 1000
 const RETRY_MS = 20_000
 /** Well past the time for which a guest repeats a change. */
 const CHANGES_KEPT_MS = 600_000
+
+interface DriveAccount {
+  projectId: string
+  name: string
+  /** As the ledger has it. Null once that has been told of the drive's end. */
+  bytes: number | null
+}
 
 interface Content {
   size: number
@@ -44,12 +56,26 @@ export class DriveObject extends DurableObject<Env> {
 
   async #change<Value>(work: (tree: Tree) => Value & { errno?: undefined }): Promise<Answer<Value>> {
     const answer = this.#answer<Value>(work)
-    await setAlarmBy(this.ctx.storage, this.#opened?.nextSweepMs() ?? null)
+    await setAlarmBy(this.ctx.storage, this.#opened && this.#nextAlarmMs(this.#opened))
     return answer
   }
 
-  create(id: string): void {
+  #nextAlarmMs(tree: Tree): number | null {
+    const posted = this.ctx.storage.kv.get<DriveAccount>(ACCOUNT)
+    if (!posted || posted.bytes === tree.totals.bytes) return tree.nextSweepMs()
+    return Math.min(tree.nextSweepMs() ?? Infinity, Date.now() + POST_AFTER_MS)
+  }
+
+  async #post(id: string, bytes: number | null): Promise<void> {
+    const account = this.ctx.storage.kv.get<DriveAccount>(ACCOUNT)
+    if (!account || account.bytes === bytes) return
+    await ledgerOf({ env: this.env, ...account }).postStock([stockReading('drive', { id, ...account }, bytes)])
+    this.ctx.storage.kv.put<DriveAccount>(ACCOUNT, { ...account, bytes })
+  }
+
+  create(id: string, owner: Omit<DriveAccount, 'bytes'>): void {
     this.ctx.storage.kv.put(ID, id)
+    this.ctx.storage.kv.put<DriveAccount>(ACCOUNT, { ...owner, bytes: 0 })
     this.ctx.storage.sql.exec(`
       CREATE TABLE IF NOT EXISTS changes_v1 (id TEXT PRIMARY KEY, at INTEGER, json TEXT) WITHOUT ROWID;
       CREATE INDEX IF NOT EXISTS changes_by_age ON changes_v1 (at);`)
@@ -138,6 +164,7 @@ export class DriveObject extends DurableObject<Env> {
     if (!id) return
     // First, so that a failure below does not end the work.
     await storage.setAlarm(Date.now() + RETRY_MS)
+    await this.#post(id, storage.kv.get(IS_ERASED) ? null : this.#tree.totals.bytes)
     await (storage.kv.get(IS_ERASED) ? this.#eraseSome(chunkPrefix(id)) : this.#sweep(chunkPrefix(id)))
   }
 
@@ -146,7 +173,7 @@ export class DriveObject extends DurableObject<Env> {
     const due = tree.beginSweep(Date.now(), BATCH)
     if (due.length > 0) await this.env.BLOBS.delete(due.map((id) => prefix + id))
     tree.endSweep(due)
-    const nextMs = this.#opened ? tree.nextSweepMs() : Date.now()
+    const nextMs = this.#opened ? this.#nextAlarmMs(tree) : Date.now()
     await (nextMs === null ? this.ctx.storage.deleteAlarm() : this.ctx.storage.setAlarm(nextMs))
   }
 

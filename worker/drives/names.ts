@@ -21,9 +21,9 @@ export class DriveNames extends NamedTable<Drive> {
   }
 
   /** Its object comes first, so that a drive which has a name can always be used. */
-  async create(env: Env, drive: Drive): Promise<Drive> {
+  async create({ env, projectId }: { env: Env; projectId: string }, drive: Drive): Promise<Drive> {
     const object = env.DRIVES.getByName(drive.id)
-    await object.create(drive.id)
+    await object.create(drive.id, { projectId, name: drive.name })
     try {
       return this.add(drive)
     } catch (error) {

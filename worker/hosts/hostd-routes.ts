@@ -2,13 +2,13 @@
 import { Events, Inventory, Join, type MachineEvent, Renewal } from '../../protocol/host-api.ts'
 import { LoanRequest, RecordingRequest } from '../../protocol/host-network.ts'
 import { readInput } from '../../protocol/parse.ts'
+import { ledgerOf } from '../billing/ledger.ts'
 import type { Env } from '../env.ts'
 import { fanOut } from '../http/fan-out.ts'
 import { logFailure, unwrap } from '../http/outcome.ts'
 import type { App } from '../http/route.ts'
 import type { BorrowingRights } from '../network/references.ts'
 import { Library, noRecording } from '../recordings/library.ts'
-import { recordLastUsage } from '../usage/usage.ts'
 import { type HostRow, join } from './hosts.ts'
 import { readSigned } from './signed.ts'
 
@@ -19,8 +19,9 @@ async function deliverEvents(env: Env, hostId: string, events: MachineEvent[]): 
   const latest = new Map(events.map((event) => [`${event.sandboxId} ${event.status.epoch}`, event]))
   await fanOut(latest.values(), async (event) => {
     try {
-      const isLive = await env.SANDBOXES.getByName(event.sandboxId).report(hostId, event)
-      if (!isLive && event.deleted) await recordLastUsage(env, hostId, event)
+      const { sandboxId, projectId, status, deleted } = event
+      const isLive = await env.SANDBOXES.getByName(sandboxId).report(hostId, event)
+      if (!isLive && deleted && projectId) await ledgerOf({ env, projectId }).postLate(sandboxId, hostId, status.usage)
     } catch (error) {
       logFailure('an event was not taken', error, { sandbox: event.sandboxId })
       retry.push(event.sandboxId)

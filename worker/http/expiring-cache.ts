@@ -27,6 +27,10 @@ export class ExpiringCache<Value> {
     return value
   }
 
+  clear(): void {
+    this.#entries.clear()
+  }
+
   delete(key: string): void {
     this.#entries.delete(key)
   }

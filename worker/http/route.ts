@@ -57,6 +57,8 @@ export interface Input<Query = unknown, Body = unknown> {
   env: Env
   /** OPERATOR for the operator's key. */
   projectId: string
+  /** The id of the caller's key, or `token` for one who came another way. */
+  actor: string
   query: Query
   body: Body
 }
@@ -133,12 +135,14 @@ export function route<Query extends z.ZodObject, Body extends z.ZodType>(
   app.openAPIRegistry.registerPath(document(definition))
   const isJson = ![NoBody, Bytes].some((marker: z.ZodType) => marker === definition.body)
   app.on(definition.method, definition.path.replaceAll(/\{(\w+)\}/g, ':$1'), async (c) => {
-    const projectId =
-      (await definition.admit?.(c)) ?? (await authorize(c.env, c.req.header('Authorization'), definition.access))
+    const admitted = await definition.admit?.(c)
+    const identity = admitted
+      ? { projectId: admitted, actor: 'token' }
+      : await authorize(c.env, c.req.header('Authorization'), definition.access)
     const query = parseInput(definition.query, readQuery(c.req.url), 'query parameter')
     const { maxBodyBytes = LIMITS.jsonBodyBytes, needsBody } = definition
     const json = isJson ? parseJson(await readLimited(c.req.raw.body, maxBodyBytes), { needsBody }) : undefined
-    return handle({ c, env: c.env, projectId, query, body: parseInput(definition.body, json) })
+    return handle({ c, env: c.env, ...identity, query, body: parseInput(definition.body, json) })
   })
 }
 

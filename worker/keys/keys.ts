@@ -5,7 +5,8 @@ import type { Page, PageQuery } from '../../protocol/fields.ts'
 import { newId, randomText } from '../../protocol/ids.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { sha256 } from '../../protocol/signing.ts'
-import { forgetKey } from '../auth/authorize.ts'
+import { forgetKeys, type Identity } from '../auth/authorize.ts'
+import { ledgerOf } from '../billing/ledger.ts'
 import { database, readPage, toTime, toTimeOrNull } from '../database/database.ts'
 import { keys } from '../database/tables.ts'
 import type { Env } from '../env.ts'
@@ -14,20 +15,21 @@ import type { Env } from '../env.ts'
 export interface KeyDraft extends CreateKey {
   id: string
   projectId: string
+  actor: string
   apiKey: string
   createdAt: number
 }
 
-export function draftKey(projectId: string, request: CreateKey): KeyDraft {
+export function draftKey({ projectId, actor }: Identity, request: CreateKey): KeyDraft {
   // 200 random bits cannot be guessed, so a fast hash protects them as well as a slow one would.
-  return { ...request, id: newId('key'), projectId, apiKey: `catnap_${randomText(40)}`, createdAt: Date.now() }
+  return { ...request, id: newId('key'), projectId, actor, apiKey: `catnap_${randomText(40)}`, createdAt: Date.now() }
 }
 
 function toKey({ id, name, role, hint, createdAt, revokedAt }: typeof keys.$inferSelect): Key {
   return { id, name, role, hint, createdAt: toTime(createdAt), revokedAt: toTimeOrNull(revokedAt) }
 }
 
-export async function storeKey(env: Env, { apiKey, ...draft }: KeyDraft): Promise<NewKey> {
+export async function storeKey(env: Env, { apiKey, actor, ...draft }: KeyDraft): Promise<NewKey> {
   const inUse = await database(env)
     .select({ count: count() })
     .from(keys)
@@ -41,6 +43,8 @@ export async function storeKey(env: Env, { apiKey, ...draft }: KeyDraft): Promis
   }
   const row = { ...draft, hash: await sha256(apiKey), hint: `…${apiKey.slice(-4)}`, revokedAt: null }
   await database(env).insert(keys).values(row).onConflictDoNothing()
+  const { id, projectId, name, role } = draft
+  await ledgerOf({ env, projectId }).audit({ type: 'key.created', actor, target: id, details: { name, role } }, id)
   return { ...toKey(row), apiKey }
 }
 
@@ -56,12 +60,13 @@ export async function listKeys(env: Env, projectId: string, query: PageQuery): P
   return { ...page, items: page.items.map(toKey) }
 }
 
-export async function revokeKey(env: Env, projectId: string, id: string): Promise<void> {
+export async function revokeKey(env: Env, { projectId, actor }: Identity, id: string): Promise<void> {
   const [revoked] = await database(env)
     .update(keys)
     .set({ revokedAt: sql`coalesce(${keys.revokedAt}, ${Date.now()})` })
     .where(and(eq(keys.projectId, projectId), eq(keys.id, id)))
-    .returning({ hash: keys.hash })
+    .returning({ name: keys.name, role: keys.role })
   if (!revoked) throw new ApiError('not_found', 'This project has no key with that id.')
-  forgetKey(revoked.hash)
+  forgetKeys()
+  await ledgerOf({ env, projectId }).audit({ type: 'key.revoked', actor, target: id, details: revoked }, id)
 }

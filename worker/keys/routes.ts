@@ -16,7 +16,7 @@ export function addKeyRoutes(app: App): void {
       body: CreateKey,
       replies: { 201: NewKey },
     },
-    (input) => callProject(input, { kind: 'createKey', key: draftKey(input.projectId, input.body) }),
+    (input) => callProject(input, { kind: 'createKey', key: draftKey(input, input.body) }),
   )
 
   route(
@@ -29,7 +29,7 @@ export function addKeyRoutes(app: App): void {
     app,
     { ...keys, method: 'delete', path: '/v1/keys/{key}', summary: 'Revoke a key', replies: { 204: NoBody } },
     async (input) => {
-      await revokeKey(input.env, input.projectId, parameter(input, 'key'))
+      await revokeKey(input.env, input, parameter(input, 'key'))
       return noContent()
     },
   )

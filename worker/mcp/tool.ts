@@ -1,7 +1,7 @@
 import type { CallToolResult, McpServer, ToolAnnotations } from '@modelcontextprotocol/server'
 import { z } from 'zod'
 import type { Role } from '../../protocol/accounts.ts'
-import { authorize } from '../auth/authorize.ts'
+import { identify } from '../auth/authorize.ts'
 import type { Env } from '../env.ts'
 import { toApiError } from '../http/outcome.ts'
 import { findRemote, type Remoteness, type RemoteSandbox } from '../sandboxes/remote.ts'
@@ -55,8 +55,8 @@ function register<Input extends z.ZodObject>(
   return (server, { env, authorization, url }) =>
     server.registerTool(name, { ...described, inputSchema }, async (input): Promise<CallToolResult> => {
       try {
-        const projectId = await authorize(env, authorization, role)
-        return { content: toContent(await run(schema.parse(input), { env, projectId, url })) }
+        const { projectId, actor } = await identify(env, authorization, role)
+        return { content: toContent(await run(schema.parse(input), { env, projectId, actor, url })) }
       } catch (error) {
         // A result, so that the model reads it and can put its call right.
         const { code, message } = toApiError(error)

@@ -47,7 +47,13 @@ export function addNetworkRoutes(app: App): void {
       },
       (input) => {
         const id = idParameter(input, 'approval', 'approval_not_found')
-        return callSandbox(input, { kind: 'answer', id, approved: verb === 'approve', ...input.body })
+        return callSandbox(input, {
+          kind: 'answer',
+          id,
+          approved: verb === 'approve',
+          ...input.body,
+          actor: input.actor,
+        })
       },
     )
   }

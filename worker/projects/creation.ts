@@ -5,6 +5,7 @@ import { parseInput } from '../../protocol/parse.ts'
 import type { CreateSandbox } from '../../protocol/sandboxes.ts'
 import { type Blob, blobsOf } from '../../protocol/snapshots.ts'
 import { requirePinned, setOf } from '../archive/archive.ts'
+import { ledgerOf } from '../billing/ledger.ts'
 import type { Try } from '../calls/calls.ts'
 import { faultPoint } from '../fault-point.ts'
 import { type Reply, unwrap } from '../http/outcome.ts'
@@ -43,7 +44,7 @@ export async function createSandbox(
   context: Try<ProjectOperation>,
 ): Promise<Reply | null> {
   const { env, projectId, registry, vault, catalog, volumes, drives, references, templates } = holdings
-  const { settings: request, reuse, purpose } = operation
+  const { settings: request, reuse, purpose, runId } = operation
   let { sandboxId: id } = operation
   requireApart(request.env, request.secrets)
   await checkReferences(request, vault, new Library(env, projectId))
@@ -68,6 +69,7 @@ export async function createSandbox(
       await scheduler.wait(REUSE_RETRY_MS)
       continue
     }
+    if (!registry.has(id)) unwrap(await ledgerOf(holdings).requireFunds())
     const likeness = request.checkpoint === undefined ? null : await catalog.open(request.checkpoint)
     const { template, recipe } = templates.choose((!likeness && request.template) || 'base', {
       isCheck: purpose?.role === 'check',
@@ -82,7 +84,10 @@ export async function createSandbox(
       volumes: volumes.plan(id, mounts, privateCopies(likeness?.volumes ?? []), { isEphemeral: settings.ephemeral }),
       drives: drives.resolve(mounts),
     }
-    if (!registry.has(id)) registry.requireRoom([settings.name])
+    if (!registry.has(id)) {
+      registry.requireRoom([settings.name])
+      registry.countCall()
+    }
     if (set) requirePinned(references, id, set)
     if (registry.has(id)) registry.renew(id)
     else registry.reserve(id, settings.name)
@@ -101,6 +106,7 @@ export async function createSandbox(
       source,
       beginsInStandby: false,
       recipe,
+      runId,
       fetchesSource: Boolean(request.source),
       ...(purpose?.cache && { isBuilder: true, volumes: [cacheVolume(purpose.cache)] }),
     }

@@ -1,4 +1,5 @@
 import { References } from '../archive/references.ts'
+import { Stock } from '../billing/stock.ts'
 import { Catalog } from '../checkpoints/catalog.ts'
 import { DriveNames } from '../drives/names.ts'
 import type { Env } from '../env.ts'
@@ -18,6 +19,7 @@ export class Holdings {
   readonly registry: Registry
   readonly vault: Vault
   readonly references: References
+  readonly stock: Stock
   readonly catalog: Catalog
   readonly volumes: Volumes
   readonly drives: DriveNames
@@ -37,10 +39,11 @@ export class Holdings {
     this.registry = new Registry(storage)
     this.vault = new Vault(kv, sealer)
     this.references = new References(sql, Number(env.SWEEP_SECONDS) * 1000)
-    this.catalog = new Catalog({ env, sql, sealer, references: this.references })
-    this.volumes = new Volumes(sql, this.references)
+    this.stock = new Stock(sql)
+    this.catalog = new Catalog({ env, sql, sealer, references: this.references, stock: this.stock })
+    this.volumes = new Volumes(sql, this.references, this.stock)
     this.drives = new DriveNames(sql)
-    this.templates = new Templates(sql, this.references)
+    this.templates = new Templates(sql, this.references, this.stock)
     this.contexts = new Contexts(sql)
     this.sealer = sealer
   }

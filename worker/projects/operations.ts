@@ -1,4 +1,5 @@
 import type { CreateProject } from '../../protocol/accounts.ts'
+import type { CreateWebhook } from '../../protocol/events.ts'
 import type { CreateVolume } from '../../protocol/mounts.ts'
 import type { CreateSandbox } from '../../protocol/sandboxes.ts'
 import type { Blob } from '../../protocol/snapshots.ts'
@@ -16,6 +17,8 @@ export interface CreateSandboxOperation {
   sandboxId: string
   settings: CreateSandbox
   reuse: boolean
+  /** The run that a new one is billed to. */
+  runId?: string
   /** For a sandbox of a build. A builder has its layer cache as a volume. */
   purpose?: { role: 'builder' | 'check'; cache?: Blob[] }
 }
@@ -28,6 +31,7 @@ export type ProjectOperation =
   | { kind: 'createDrive'; id: string; name: string }
   | { kind: 'buildTemplate'; id: string; build: BuildTemplate }
   | { kind: 'createContext'; id: string }
+  | { kind: 'createWebhook'; actor: string; webhook: CreateWebhook & { id: string; secret: string } }
   | { kind: 'createKey'; key: KeyDraft }
   | { kind: 'createProject'; project: CreateProject; key: KeyDraft }
   | { kind: 'addHost' | 'renewHostToken'; host: HostDraft }

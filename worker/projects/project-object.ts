@@ -1,4 +1,5 @@
 import { DurableObject } from 'cloudflare:workers'
+import type { CreateProject } from '../../protocol/accounts.ts'
 import type { Checkpoint, CheckpointQuery, PatchCheckpoint } from '../../protocol/checkpoints.ts'
 import type { Drive } from '../../protocol/drives.ts'
 import type { Page, PageQuery } from '../../protocol/fields.ts'
@@ -10,6 +11,8 @@ import type { Blob } from '../../protocol/snapshots.ts'
 import type { Template } from '../../protocol/templates.ts'
 import { grantsFor, requirePinned, setOf, sweep } from '../archive/archive.ts'
 import type { BlobSet } from '../archive/references.ts'
+import type { Identity } from '../auth/authorize.ts'
+import { ledgerOf } from '../billing/ledger.ts'
 import { setAlarmBy } from '../calls/alarm.ts'
 import { type Call, Calls, type Try } from '../calls/calls.ts'
 import type { CheckpointDraft } from '../checkpoints/catalog.ts'
@@ -61,8 +64,8 @@ export class ProjectObject extends DurableObject<Env> {
     return attempt(() => this.#calls.follow(callId))
   }
 
-  setQuota(maxSandboxes: number): void {
-    this.#registry.setQuota(maxSandboxes)
+  setLimits(limits: CreateProject): void {
+    this.#registry.setLimits(limits)
   }
 
   resolve(name: string): string | undefined {
@@ -260,19 +263,24 @@ export class ProjectObject extends DurableObject<Env> {
     return attempt(() => this.#vault.find(name) ?? Promise.reject(noSecret(name)))
   }
 
-  putSecret(projectId: string, name: string, secret: PutSecret): Promise<Outcome<Secret>> {
+  putSecret(identity: Identity, name: string, secret: PutSecret): Promise<Outcome<Secret>> {
     return attempt(async () => {
       const stored = await this.#vault.put(name, secret)
-      await this.recall(projectId)
+      await this.#announceSecret(identity, name, stored)
       return stored
     })
   }
 
-  deleteSecret(projectId: string, name: string): Promise<Outcome<void>> {
+  deleteSecret(identity: Identity, name: string): Promise<Outcome<void>> {
     return attempt(() => {
       this.#vault.delete(name)
-      return this.recall(projectId)
+      return this.#announceSecret(identity, name, null)
     })
+  }
+
+  async #announceSecret({ projectId, actor }: Identity, target: string, secret: Secret | null): Promise<void> {
+    const entry = { type: secret ? 'secret.put' : 'secret.deleted', actor, target, details: { ...secret } } as const
+    await Promise.all([ledgerOf({ env: this.env, projectId }).audit(entry), this.recall(projectId)])
   }
 
   /** For a host whose right to these secrets the sandbox's object has confirmed. */
@@ -304,6 +312,7 @@ export class ProjectObject extends DurableObject<Env> {
       await this.#catalog.retire()
       await drives.eraseDeleted(env)
       await tendBuilds(this.#holdings)
+      await this.#holdings.stock.hand((readings) => ledgerOf(this.#holdings).postStock(readings))
       await sweep(env, projectId, this.#blobs)
     } catch (error) {
       return logFailure('unfinished work failed', error, { project: projectId })
@@ -317,7 +326,9 @@ export class ProjectObject extends DurableObject<Env> {
     const nowMs = Date.now()
     const times = [
       this.#registry.unconfirmed(nowMs).length > 0 ? nowMs + CONFIRM_WITHIN_MS : null,
-      this.#holdings.drives.hasDeleted || this.#templates.due(1).length > 0 ? nowMs : null,
+      this.#holdings.drives.hasDeleted || this.#holdings.stock.hasNews || this.#templates.due(1).length > 0
+        ? nowMs
+        : null,
       this.#holdings.contexts.nextSweepMs(),
       this.#forks.nextCheckMs(),
       this.#catalog.nextExpiryMs(),
@@ -346,12 +357,17 @@ export class ProjectObject extends DurableObject<Env> {
         return reply(this.#holdings.volumes.add(operation.id, operation.volume), 201)
       case 'createDrive': {
         const { id, name } = operation
-        return reply(await this.#holdings.drives.create(this.env, { id, name, createdAt: toTime(Date.now()) }), 201)
+        return reply(
+          await this.#holdings.drives.create(this.#holdings, { id, name, createdAt: toTime(Date.now()) }),
+          201,
+        )
       }
       case 'buildTemplate':
         return reply(await orderBuild(this.#holdings, operation.id, operation.build), 202)
       case 'createContext':
         return reply(unwrap(await this.#changing(() => this.#holdings.contexts.create(operation.id))), 201)
+      case 'createWebhook':
+        return reply(unwrap(await ledgerOf(this.#holdings).addWebhook(operation.actor, operation.webhook)), 201)
       case 'createKey':
         return reply(await storeKey(this.env, operation.key), 201)
       case 'createProject':

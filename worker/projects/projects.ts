@@ -1,8 +1,9 @@
 import { eq } from 'drizzle-orm'
-import type { CreateProject, NewProject, PatchProject, Project } from '../../protocol/accounts.ts'
+import { CreateProject, type NewProject, type PatchProject, type Project } from '../../protocol/accounts.ts'
 import { ApiError } from '../../protocol/errors.ts'
 import type { Page, PageQuery } from '../../protocol/fields.ts'
-import { LIMITS } from '../../protocol/limits.ts'
+import { forgetKeys, OPERATOR } from '../auth/authorize.ts'
+import { ledgerOf } from '../billing/ledger.ts'
 import { database, readPage, toTime } from '../database/database.ts'
 import { projects } from '../database/tables.ts'
 import type { Env } from '../env.ts'
@@ -12,10 +13,20 @@ function toProject(row: typeof projects.$inferSelect): Project {
   return { ...row, createdAt: toTime(row.createdAt) }
 }
 
+/** Hands the limits to the objects that enforce them. */
+async function enforce(env: Env, projectId: string, settings: CreateProject, once?: string): Promise<void> {
+  const entry = { type: 'project.changed', actor: OPERATOR, target: projectId, details: settings } as const
+  await Promise.all([
+    env.PROJECTS.getByName(projectId).setLimits(settings),
+    ledgerOf({ env, projectId }).setCap(OPERATOR, settings),
+    ledgerOf({ env, projectId: OPERATOR }).audit(entry, once),
+  ])
+}
+
 export async function storeProject(env: Env, request: CreateProject, firstKey: KeyDraft): Promise<NewProject> {
   const row = { id: firstKey.projectId, ...request, createdAt: firstKey.createdAt }
   await database(env).insert(projects).values(row).onConflictDoNothing()
-  await env.PROJECTS.getByName(row.id).setQuota(row.maxSandboxes)
+  await enforce(env, row.id, request, row.id)
   return { ...toProject(row), apiKey: (await storeKey(env, firstKey)).apiKey }
 }
 
@@ -26,13 +37,13 @@ export async function getProject(env: Env, id: string): Promise<Project> {
 }
 
 export async function patchProject(env: Env, id: string, patch: PatchProject): Promise<Project> {
-  const current = await getProject(env, id)
-  const maxSandboxes =
-    patch.maxSandboxes === null ? LIMITS.defaultSandboxesPerProject : (patch.maxSandboxes ?? current.maxSandboxes)
-  const change = { name: patch.name ?? current.name, maxSandboxes }
-  await env.PROJECTS.getByName(id).setQuota(maxSandboxes)
-  await database(env).update(projects).set(change).where(eq(projects.id, id))
-  return { ...current, ...change }
+  const { id: _, createdAt, ...current } = await getProject(env, id)
+  const kept = Object.entries({ ...current, ...patch }).filter(([, value]) => value !== null)
+  const settings = CreateProject.parse(Object.fromEntries(kept))
+  await enforce(env, id, settings)
+  await database(env).update(projects).set(settings).where(eq(projects.id, id))
+  forgetKeys()
+  return { id, ...settings, createdAt }
 }
 
 export async function listProjects(env: Env, query: PageQuery): Promise<Page<Project>> {

@@ -1,9 +1,12 @@
+import type { CreateProject } from '../../protocol/accounts.ts'
 import { ApiError } from '../../protocol/errors.ts'
 import { LIMITS } from '../../protocol/limits.ts'
+import { MinuteRate } from '../auth/minute-rate.ts'
 
 /** A project's sandboxes and their names. Every method is synchronous, and so atomic. */
 export class Registry {
   readonly #storage: DurableObjectStorage
+  readonly #creates = new MinuteRate('creates and forks')
   #count: number | null = null
 
   constructor(storage: DurableObjectStorage) {
@@ -22,8 +25,14 @@ export class Registry {
       .map(({ id }) => id)
   }
 
-  setQuota(maxSandboxes: number): void {
+  setLimits({ maxSandboxes, createsPerMinute }: CreateProject): void {
     this.#storage.kv.put('maxSandboxes', maxSandboxes)
+    this.#storage.kv.put('createsPerMinute', createsPerMinute)
+  }
+
+  /** Counts a create or a fork against the project's rate. */
+  countCall(): void {
+    this.#creates.take(this.#storage.kv.get('createsPerMinute') ?? LIMITS.createsPerMinute.byDefault, Date.now())
   }
 
   has(id: string): boolean {

@@ -20,7 +20,7 @@ export function addProjectRoutes(app: App): void {
       replies: { 201: NewProject },
     },
     (input) => {
-      const key = draftKey(newId('project'), { name: 'first key', role: 'admin' })
+      const key = draftKey({ projectId: newId('project'), actor: input.actor }, { name: 'first key', role: 'admin' })
       return callProject(input, { kind: 'createProject', project: input.body, key })
     },
   )
@@ -37,7 +37,7 @@ export function addProjectRoutes(app: App): void {
 
   route(
     app,
-    { ...one, method: 'patch', summary: "Change a project's name or quota", body: PatchProject },
+    { ...one, method: 'patch', summary: "Change a project's name or limits", body: PatchProject },
     async (input) => Response.json(await patchProject(input.env, parameter(input, 'project'), input.body)),
   )
 
@@ -53,7 +53,7 @@ export function addProjectRoutes(app: App): void {
     },
     async (input) => {
       const { id } = await getProject(input.env, parameter(input, 'project'))
-      return callProject(input, { kind: 'createKey', key: draftKey(id, input.body) })
+      return callProject(input, { kind: 'createKey', key: draftKey({ projectId: id, actor: input.actor }, input.body) })
     },
   )
 }

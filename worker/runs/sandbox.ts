@@ -4,8 +4,9 @@ import { hasCode } from '../../protocol/errors.ts'
 import { ExecResult } from '../../protocol/exec.ts'
 import { OPEN_NETWORK } from '../../protocol/network.ts'
 import type { CreateSandbox } from '../../protocol/sandboxes.ts'
-import { addUsage, NO_USAGE, Usage } from '../../protocol/usage.ts'
+import type { Usage } from '../../protocol/usage.ts'
 import { within } from '../../protocol/within.ts'
+import { usageSince } from '../billing/figures.ts'
 import { unwrap } from '../http/outcome.ts'
 import { toSignal } from '../relay/commands.ts'
 import { createRemote, deleteNamed, type Remoteness, RemoteSandbox } from '../sandboxes/remote.ts'
@@ -18,7 +19,8 @@ const KILLS_MS = 10_000
 export interface Taken {
   id: string
   isNew: boolean
-  usageBefore: Usage
+  /** Null for a new one. */
+  usageBefore: Usage | null
 }
 
 export function freshNameOf(runId: string): string {
@@ -34,19 +36,20 @@ function settingsOf(order: RunOrder): CreateSandbox {
   return order.run.keepSandbox ? fresh : { ...fresh, maxRunSeconds: null, onHostLoss: 'fail' }
 }
 
-async function usageOf(sandbox: RemoteSandbox): Promise<Usage> {
-  return Usage.parse(JSON.parse(unwrap(await sandbox.stub.usage(sandbox.caller)).json))
+/** Returns its usage up to the change. */
+async function billTo(sandbox: RemoteSandbox, runId: string | null): Promise<Usage> {
+  return unwrap(await sandbox.stub.usage(sandbox.caller, runId))
 }
 
 async function take(shift: Shift, key = shift.order.id): Promise<Taken> {
   const { order } = shift
-  const { sandbox, isNew } = await createRemote(shift, key, settingsOf(order), { reuse: true })
-  if (isNew) return { id: sandbox.id, isNew, usageBefore: NO_USAGE }
+  const { sandbox, isNew } = await createRemote(shift, key, settingsOf(order), { reuse: true, runId: order.id })
+  if (isNew) return { id: sandbox.id, isNew, usageBefore: null }
   const remote = new RemoteSandbox(shift, sandbox.id)
   if (order.isBound && Object.entries(BOUND_LABELS).some(([label, value]) => sandbox.labels[label] !== value))
     throw new RunFailure(`The payload names the sandbox ${sandbox.name}, which exists and was not made by a trigger.`)
   if (order.isBound && sandbox.state === 'lost') return remote.delete().then(() => take(shift, `${key} again`))
-  return { id: sandbox.id, isNew, usageBefore: await usageOf(remote) }
+  return { id: sandbox.id, isNew, usageBefore: await billTo(remote, order.id) }
 }
 
 /** What limits the run is put in force also in a sandbox that was made with other settings. */
@@ -67,7 +70,7 @@ async function bringUpToDate(shift: Shift, sandbox: RemoteSandbox): Promise<void
 export async function prepareSandbox(shift: Shift): Promise<RemoteSandbox> {
   const { order, store } = shift
   const { id, isNew } = await step(shift, 'take', () => take(shift))
-  const sandbox = new RemoteSandbox(shift, id)
+  const sandbox = new RemoteSandbox({ ...shift, actor: order.id }, id)
   store.show({ sandboxId: id })
   await store.addEvents('sandbox', [{ type: 'sandbox', sandboxId: id, reused: !isNew }])
   if (!isNew) await step(shift, 'update', () => bringUpToDate(shift, sandbox))
@@ -87,15 +90,17 @@ export async function giveUpSandbox(shift: Omit<Shift, 'signal'>): Promise<Usage
   const isKept = order.run.sandbox.name !== null || order.run.keepSandbox
   const sandbox = taken && new RemoteSandbox(from, taken.id)
   try {
-    if (sandbox && !store.steps.recall('usage'))
-      store.steps.note('usage', addUsage(await usageOf(sandbox), taken.usageBefore, -1))
+    if (sandbox && !store.steps.recall('usage')) {
+      // One that goes with the run is the run's to its end.
+      const usage = await billTo(sandbox, isKept ? null : order.id)
+      store.steps.note('usage', taken.usageBefore ? usageSince(taken.usageBefore, usage) : usage)
+    }
     if (sandbox && isKept) await release(shift, sandbox)
   } catch (error) {
     if (!hasCode(error, 'not_found', 'wrong_state')) throw error
   }
   if (!isKept) await (sandbox?.delete() ?? deleteNamed(from, freshNameOf(order.id)))
-  const usage = store.steps.recall<Usage>('usage')?.value
-  return usage ? { ...usage, standbyMs: 0 } : null
+  return store.steps.recall<Usage>('usage')?.value ?? null
 }
 
 async function release({ env, projectId, order, store }: Omit<Shift, 'signal'>, sandbox: RemoteSandbox): Promise<void> {

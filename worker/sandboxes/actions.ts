@@ -7,6 +7,7 @@ import type { MachineAnswer } from '../../protocol/host-network.ts'
 import { AnsweredApproval } from '../../protocol/network.ts'
 import type { Tier } from '../../protocol/sandboxes.ts'
 import { Blob } from '../../protocol/snapshots.ts'
+import { ledgerOf } from '../billing/ledger.ts'
 import type { Try } from '../calls/calls.ts'
 import type { ForkOrder } from '../checkpoints/forks.ts'
 import { type Reply, reply } from '../http/outcome.ts'
@@ -28,7 +29,7 @@ type Action =
   | Transition
   | ({ kind: 'lease' } & LeaseChange)
   | ({ kind: 'token' } & Rights)
-  | ({ kind: 'answer' } & MachineAnswer)
+  | ({ kind: 'answer'; actor: string } & MachineAnswer)
   | { kind: 'preview'; draft: PreviewDraft }
   | ({ kind: 'checkpoint'; id: string } & CreateCheckpoint)
   | { kind: 'fork'; order: ForkOrder }
@@ -63,12 +64,24 @@ async function changeLease({ link, settings }: SandboxParts, change: LeaseChange
   return reply(viewOfLease(lease), change.action === 'take' ? 201 : 200)
 }
 
+async function answer(
+  { env, store, line }: SandboxParts,
+  { actor, ...json }: MachineAnswer & { actor: string },
+): Promise<Reply> {
+  if (!line.isThere) throw new ApiError('approval_not_found', 'The sandbox has no connection that waits for an answer.')
+  const { id: target, projectId } = store.record
+  const details = await line.call({ method: 'POST', path: '/answer', json }, AnsweredApproval)
+  const type = json.approved ? 'connection.approved' : 'connection.denied'
+  await ledgerOf({ env, projectId }).audit({ type, actor, target, details }, json.id)
+  return reply(details)
+}
+
 export async function perform(
   parts: SandboxParts,
   operation: Operation,
   context: Try<Operation>,
 ): Promise<Reply | null> {
-  const { env, store, link, line, previews, history } = parts
+  const { env, store, link, previews, history } = parts
   switch (operation.kind) {
     case 'guest': {
       const ended = await performInGuest(store, link, operation, context)
@@ -79,9 +92,7 @@ export async function perform(
     case 'preview':
       return reply(await previews.create(operation.draft), 201)
     case 'answer':
-      if (!line.isThere)
-        throw new ApiError('approval_not_found', 'The sandbox has no connection that waits for an answer.')
-      return reply(await line.call({ method: 'POST', path: '/answer', json: operation }, AnsweredApproval))
+      return answer(parts, operation)
     case 'lease':
       return changeLease(parts, operation)
     case 'checkpoint':

@@ -54,6 +54,7 @@ export interface Birth extends Attachments {
   /** Whether its workspace has yet to be filled. */
   fetchesSource?: boolean
   isBuilder?: boolean
+  runId?: string
 }
 
 export function sizeOf({ vcpus, memoryMiB, diskMiB }: Size): Size {

@@ -4,8 +4,10 @@ import { Captured, type MachineHold } from '../../protocol/host-archive.ts'
 import type { Condition, Tier } from '../../protocol/sandboxes.ts'
 import { Serial } from '../../protocol/serial.ts'
 import { withoutMemory } from '../../protocol/snapshots.ts'
+import { ledgerOf } from '../billing/ledger.ts'
 import { toTime } from '../database/database.ts'
-import { log } from '../http/outcome.ts'
+import type { Env } from '../env.ts'
+import { log, type Outcome, unwrap } from '../http/outcome.ts'
 import { requireUploads } from './durability.ts'
 import type { HostLink } from './host-link.ts'
 import type { Moves } from './moves.ts'
@@ -15,6 +17,7 @@ import type { Settings } from './settings.ts'
 import { isResumeDue, isTimedOut, MIN_RESUMED_SECONDS, startClock } from './timeout.ts'
 
 interface Parts {
+  env: Env
   store: RecordStore
   link: HostLink
   moves: Moves
@@ -89,6 +92,29 @@ export class Lifecycle {
     if (state === 'stopped') throw onHold(state, stateReason)
     if (!this.#changeAway(state === 'paused' ? {} : { state: 'paused', stateReason: reason }))
       await this.hold('paused', reason)
+  }
+
+  /** The ledger is asked again, since the cap may have been raised while this waited its turn. */
+  pauseAtCap(): Promise<void> {
+    const { store, announce } = this.#parts
+    return this.inTurn(async () => {
+      const funds = await this.#funds()
+      const { state } = this.#condition
+      if (!funds.ok && funds.code !== 'spend_cap_reached') unwrap(funds)
+      if (!funds.ok && (state === 'running' || state === 'standby')) await this.#pause('spendCap').then(announce)
+      store.update({ isPauseDue: false })
+    })
+  }
+
+  /** For all that would let a sandbox run again. */
+  async requireFunds(): Promise<void> {
+    unwrap(await this.#funds())
+  }
+
+  #funds(): Promise<Outcome<void>> {
+    const { env, store } = this.#parts
+    const { id, projectId, settings } = store.record
+    return ledgerOf({ env, projectId }).requireFunds({ id, monthlySpendCapUsd: settings.monthlySpendCapUsd })
   }
 
   /** In turn, since a pause or a resume that is under way saves the sandbox from it. */
@@ -174,6 +200,7 @@ export class Lifecycle {
   resume({ boot }: { boot: boolean }): Promise<MachineStatus> {
     return this.inTurn(async () => {
       this.#requireWhole()
+      await this.requireFunds()
       if (boot) await this.#stop({ uploads: false })
       return this.renewingTimeout(() => this.#release())
     })
@@ -187,7 +214,9 @@ export class Lifecycle {
     if (!isInDoubt && !isResumeDue(store.record)) return
     await this.inTurn(async () => {
       if (isTimedOut(store.record)) store.update(startClock(store.record.settings.timeout, MIN_RESUMED_SECONDS))
-      if (isResumeDue(store.record)) await this.renewingTimeout(() => this.#release(), MIN_RESUMED_SECONDS)
+      if (!isResumeDue(store.record)) return
+      await this.requireFunds()
+      await this.renewingTimeout(() => this.#release(), MIN_RESUMED_SECONDS)
     })
   }
 

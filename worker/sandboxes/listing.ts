@@ -2,52 +2,79 @@ import { and, eq, type SQL, sql } from 'drizzle-orm'
 import type { Page } from '../../protocol/fields.ts'
 import type { ListQuery } from '../../protocol/sandboxes.ts'
 import { Serial } from '../../protocol/serial.ts'
+import type { Usage } from '../../protocol/usage.ts'
+import { NO_FIGURES, toUsage } from '../billing/figures.ts'
+import { ledgerOf } from '../billing/ledger.ts'
+import type { Receipt } from '../billing/ledger-object.ts'
 import { cursorAfter, database, readPage } from '../database/database.ts'
 import { sandboxes } from '../database/tables.ts'
 import type { Env } from '../env.ts'
-import { upsertUsage } from '../usage/usage.ts'
+import { readingOf } from './reading.ts'
 import { type RecordStore, type SandboxRecord, viewOf } from './record.ts'
 
 /** A page ends early here, since a thousand sandboxes with large policies would not fit a Worker's memory. */
 const MAX_PAGE_LENGTH = 4 << 20
 
-export async function publishListing(env: Env, record: SandboxRecord): Promise<void> {
+async function post(env: Env, record: SandboxRecord): Promise<Receipt | null> {
+  const reading = readingOf(record, Date.now())
+  return reading && ledgerOf({ env, projectId: record.projectId }).post(reading)
+}
+
+export async function publishListing(env: Env, record: SandboxRecord): Promise<Receipt | null> {
   const view = viewOf(record)
   const hardware = record.status?.hardware ? JSON.stringify(record.status.hardware) : null
   const copy = { state: view.state, json: JSON.stringify(view), hardware }
   const row = { id: record.id, projectId: record.projectId, createdAt: record.createdAtMs, ...copy }
-  await database(env).batch([
-    database(env).insert(sandboxes).values(row).onConflictDoUpdate({ target: sandboxes.id, set: copy }),
-    upsertUsage(env, record, null),
-  ])
+  const listing = database(env).insert(sandboxes).values(row).onConflictDoUpdate({ target: sandboxes.id, set: copy })
+  return (await Promise.all([post(env, record), listing]))[0]
 }
 
-/** A sandbox that never started has used nothing, and leaves no usage row either. */
-async function retractListing(env: Env, record: SandboxRecord): Promise<void> {
-  const removal = database(env).delete(sandboxes).where(eq(sandboxes.id, record.id))
-  await database(env).batch(record.status ? [removal, upsertUsage(env, record, Date.now())] : [removal])
-}
-
-/** One sandbox's row in D1, whose writes it keeps in order. */
+/** One sandbox's row in D1 and its account in the ledger, whose writes it keeps in order. */
 export class Listing {
   readonly #env: Env
   readonly #store: RecordStore
+  readonly #followUp: () => void
   readonly #writes = new Serial()
 
-  constructor(env: Env, store: RecordStore) {
+  /** `followUp` has the alarm see to a pause that has become due. */
+  constructor(env: Env, store: RecordStore, followUp: () => void) {
     this.#env = env
     this.#store = store
+    this.#followUp = followUp
   }
 
   publish(change: Partial<SandboxRecord> = {}): Promise<void> {
     return this.#writes.add(async () => {
       const record = this.#store.recordIfAny
-      if (record && record.stage !== 'deleting') await publishListing(this.#env, { ...record, ...change })
+      if (record && record.stage !== 'deleting') this.#heed(await publishListing(this.#env, { ...record, ...change }))
+    })
+  }
+
+  /** As of the latest status. */
+  usage(): Promise<Usage> {
+    return this.#writes.add(async () => {
+      const { record } = this.#store
+      // The delete itself closes the account, once it has the last counters.
+      const receipt = await post(this.#env, { ...record, stage: 'live' })
+      this.#heed(receipt)
+      return receipt?.usage ?? toUsage(NO_FIGURES, 0)
     })
   }
 
   retract(record: SandboxRecord): Promise<void> {
-    return this.#writes.add(() => retractListing(this.#env, record))
+    return this.#writes.add(async () => {
+      await Promise.all([
+        post(this.#env, record),
+        database(this.#env).delete(sandboxes).where(eq(sandboxes.id, record.id)),
+      ])
+    })
+  }
+
+  #heed(receipt: Receipt | null): void {
+    const record = this.#store.recordIfAny
+    if (!receipt?.mustPause || !record || record.stage === 'deleting') return
+    this.#store.update({ isPauseDue: true })
+    this.#followUp()
   }
 }
 

@@ -44,12 +44,12 @@ export class SandboxParts {
     this.#storage = storage
     const sealer = (this.sealer = new Sealer(env, ctx.id))
     const store = (this.store = new RecordStore(storage, sealer))
-    const listing = (this.listing = new Listing(env, store))
+    const followUp = (): void => ctx.waitUntil(storage.setAlarm(Date.now()))
+    const listing = (this.listing = new Listing(env, store, followUp))
     const line = (this.line = new HostLine(env, store, (cause) => this.moves.lose(cause)))
     const onApprovals: Sessions['announceApprovals'] = (approvals) => this.sessions.announceApprovals(approvals)
     const collector = (this.collector = new Collector({ env, kv, sealer, store, line, onApprovals }))
     const durability = (this.durability = new Durability(env, store))
-    const followUp = (): void => ctx.waitUntil(storage.setAlarm(Date.now()))
     const moves = (this.moves = new Moves({
       env,
       store,
@@ -63,7 +63,7 @@ export class SandboxParts {
     const settings = (this.settings = new Settings({ env, store, link, listing, retryLater: this.retryLater }))
     this.sessions = new Sessions(ctx, store, link)
     this.previews = new Previews({ env, kv, store, link, settings })
-    const lifecycle = (this.lifecycle = new Lifecycle({ store, link, moves, settings, announce: this.announce }))
+    const lifecycle = (this.lifecycle = new Lifecycle({ env, store, link, moves, settings, announce: this.announce }))
     this.history = new History({ env, store, link, moves, lifecycle, collector })
   }
 

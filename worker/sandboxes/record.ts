@@ -7,7 +7,7 @@ import type { WatchedRun } from '../../protocol/run-watch.ts'
 import type { Condition, Sandbox, Settled } from '../../protocol/sandboxes.ts'
 import { hardwareNeeded, type Manifest, ownBytes, withoutExecs } from '../../protocol/snapshots.ts'
 import { DEFAULT_WORKSPACE, shownSource } from '../../protocol/source.ts'
-import { addUsage, mergeUsage, NO_USAGE, type Usage } from '../../protocol/usage.ts'
+import { addCounters, mergeCounters, NO_COUNTERS, type Counters } from '../../protocol/counters.ts'
 import { toTime, toTimeOrNull } from '../database/database.ts'
 import type { StoredLease } from '../leases/leases.ts'
 import { secretsGiven } from '../network/references.ts'
@@ -42,6 +42,10 @@ export interface SandboxRecord extends Attachments {
   previews: StoredPreview[]
   /** The run that it is given over to. */
   watchedRun?: WatchedRun | null
+  /** The run that it is billed to. */
+  runId?: string | null
+  /** The ledger has found it at a spend cap, and it has yet to be paused. */
+  isPauseDue?: boolean
   /** The generation and version whose services the guest runs. Null if it was never told of any. */
   appliedPlan: string | null
 
@@ -57,8 +61,8 @@ export interface SandboxRecord extends Attachments {
   /** A fork's hook, for as long as the durable snapshot is from before it. */
   hook: (Hook & { processId: string; isDue: boolean; hasFailed: boolean }) | null
   /** Its latest stays, and what each had used as far as is known. A host that returns may know of more. */
-  pastStays: { epoch: number; hostId: string; usage: Usage }[]
-  lateUsage: Usage
+  pastStays: { epoch: number; hostId: string; usage: Counters }[]
+  lateUsage: Counters
   /** Whether Placement, the project and D1 have yet to hear that it has parted from a host. */
   isUntidy: boolean
   /** It was running when it parted from its host, and is to go on without being called. */
@@ -92,13 +96,13 @@ function firstStatus(manifest: Manifest): MachineStatus {
     run: manifest.run,
     hardware: hardwareNeeded(manifest),
     condition: { ...NOT_STARTED, state: 'standby', tier: 'archive', stateReason: 'forked', accelerator },
-    usage: { ...NO_USAGE, storedBytes: ownBytes(manifest) },
+    usage: { ...NO_COUNTERS, storedBytes: ownBytes(manifest) },
     traceId: 0,
   }
 }
 
 export function newRecord(birth: Birth): SandboxRecord {
-  const { id, projectId, authority, volumes, drives, source, settings, recipe, isBuilder } = birth
+  const { id, projectId, authority, volumes, drives, source, settings, recipe, isBuilder, runId } = birth
   return {
     format: 1,
     id,
@@ -110,6 +114,7 @@ export function newRecord(birth: Birth): SandboxRecord {
     stage: 'creating',
     recipe,
     isBuilder,
+    runId,
     settings: { ...settings, env: Object.keys(settings.env).toSorted() },
     volumes,
     drives,
@@ -128,7 +133,7 @@ export function newRecord(birth: Birth): SandboxRecord {
     durable: source && withoutExecs(source.manifest),
     hook: hookOf(source?.hook),
     pastStays: [],
-    lateUsage: NO_USAGE,
+    lateUsage: NO_COUNTERS,
     isUntidy: false,
     isWakeDue: false,
     lastRollback: null,
@@ -178,12 +183,12 @@ export function viewOf(record: SandboxRecord, status = record.status): Sandbox {
 }
 
 /** A sleeping sandbox sends no reports, so its time in standby is counted on from the last. */
-export function usageAt({ usage, condition, atMs }: MachineStatus, nowMs: number): Usage {
+export function usageAt({ usage, condition, atMs }: MachineStatus, nowMs: number): Counters {
   return { ...usage, standbyMs: usage.standbyMs + (isResting(condition) ? Math.max(0, nowMs - atMs) : 0) }
 }
 
-export function usageOf({ status, lateUsage }: SandboxRecord, nowMs: number): Usage {
-  return status ? addUsage(usageAt(status, nowMs), lateUsage) : NO_USAGE
+export function usageOf({ status, lateUsage }: SandboxRecord, nowMs: number): Counters {
+  return status ? addCounters(usageAt(status, nowMs), lateUsage) : NO_COUNTERS
 }
 
 function workspaceOf({ id, settings: { source } }: SandboxRecord): MachineSettings['workspace'] {
@@ -271,7 +276,7 @@ export class RecordStore {
   observe(status: MachineStatus): void {
     const known = this.#record?.status
     if (this.#record?.epoch !== status.epoch || (known && status.seq <= known.seq && status.atMs <= known.atMs)) return
-    const usage = mergeUsage(known?.usage ?? NO_USAGE, status.usage)
+    const usage = mergeCounters(known?.usage ?? NO_COUNTERS, status.usage)
     this.#record = {
       ...this.#record,
       status: { ...status, usage, condition: { ...status.condition, awakeBecause: [] } },

@@ -18,6 +18,8 @@ import type { Caller, SandboxObject } from './sandbox-object.ts'
 export interface Remoteness {
   env: Env
   projectId: string
+  /** For the audit log. */
+  actor?: string
   /** Ends the waiting. */
   signal?: AbortSignal
 }
@@ -27,7 +29,7 @@ export async function createRemote(
   { env, projectId, signal }: Remoteness,
   key: string | Call,
   settings: CreateSandbox,
-  more: Partial<Pick<CreateSandboxOperation, 'reuse' | 'purpose'>> = {},
+  more: Partial<Pick<CreateSandboxOperation, 'reuse' | 'purpose' | 'runId'>> = {},
 ): Promise<{ sandbox: Sandbox; isNew: boolean }> {
   const operation = { kind: 'createSandbox', sandboxId: newId('sandbox'), settings, reuse: false, ...more } as const
   for (
@@ -67,7 +69,7 @@ export class RemoteSandbox {
   constructor(from: Remoteness, id: string) {
     this.#from = from
     this.id = id
-    this.caller = { projectId: from.projectId, name: null }
+    this.caller = { projectId: from.projectId, name: null, actor: from.actor }
   }
 
   /** A new one each time, since a stub stays broken once its object has been reset. */

@@ -21,10 +21,10 @@ export async function withSandbox<Value>(
   input: Input,
   call: (target: Target) => Promise<Outcome<Value>>,
 ): Promise<Value> {
-  const { env, projectId } = input
+  const { env, projectId, actor } = input
   const reference = parameter(input, 'sandbox')
   const callId = (id: string, name: string | null): Promise<Outcome<Value>> =>
-    call({ id, stub: env.SANDBOXES.getByName(id), caller: { projectId, name } })
+    call({ id, stub: env.SANDBOXES.getByName(id), caller: { projectId, name, actor } })
   if (SANDBOX_ID.test(reference)) return unwrap(await callId(reference, null))
   if (!NAME_FORM.test(reference)) throw notFound()
 

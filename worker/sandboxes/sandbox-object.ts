@@ -7,6 +7,7 @@ import type { Network } from '../../protocol/network.ts'
 import type { WatchedRun } from '../../protocol/run-watch.ts'
 import type { LabelFilter, PatchSandbox } from '../../protocol/sandboxes.ts'
 import type { ServiceSettings } from '../../protocol/services.ts'
+import type { Usage } from '../../protocol/usage.ts'
 import { type Call, Calls } from '../calls/calls.ts'
 import type { Env } from '../env.ts'
 import type { HostRoute } from '../hosts/host-client.ts'
@@ -23,7 +24,7 @@ import { requireTenant } from './durability.ts'
 import { SandboxParts } from './parts.ts'
 import { touchesShape } from './patch.ts'
 import { Provisioning } from './provisioning.ts'
-import { notFound, type SandboxRecord, usageOf, viewOf } from './record.ts'
+import { notFound, type SandboxRecord, viewOf } from './record.ts'
 import { endsWithin, isTimedOut } from './timeout.ts'
 import { finishWork, hasUnfinishedWork, takeLastEvent } from './upkeep.ts'
 
@@ -31,6 +32,8 @@ import { finishWork, hasUnfinishedWork, takeLastEvent } from './upkeep.ts'
 export interface Caller {
   projectId: string
   name: string | null
+  /** For the audit log. */
+  actor?: string
 }
 
 /** Owns one sandbox's settings, host, epoch and durable snapshot. It stores nothing until the sandbox is created. */
@@ -71,10 +74,12 @@ export class SandboxObject extends DurableObject<Env> {
     )
   }
 
-  usage(caller: Caller): Promise<Outcome<Reply>> {
+  /** With a `runId`, what it uses from now on is that run's, or with null no run's. */
+  usage(caller: Caller, runId?: string | null): Promise<Outcome<Usage>> {
     return this.#for(caller, async () => {
-      const status = await this.#link.line.currentStatus()
-      return reply(usageOf(this.#store.record, status?.atMs ?? Date.now()))
+      await this.#link.line.currentStatus()
+      if (runId !== undefined) this.#store.update({ runId })
+      return this.#parts.listing.usage()
     })
   }
 
@@ -130,7 +135,8 @@ export class SandboxObject extends DurableObject<Env> {
   /** Reads the policy, after replacing it if one is given. */
   network(caller: Caller, replacement?: Network): Promise<Outcome<Reply>> {
     return this.#for(caller, async () => {
-      if (replacement) await this.#provisioning.ready().then(() => this.#settings.putNetwork(replacement))
+      if (replacement)
+        await this.#provisioning.ready().then(() => this.#settings.putNetwork(replacement, caller.actor ?? 'platform'))
       return reply(replacement ?? this.#store.record.settings.network)
     })
   }

@@ -3,6 +3,7 @@ import { MachineStatus } from '../../protocol/host-api.ts'
 import type { Network } from '../../protocol/network.ts'
 import type { PatchSandbox } from '../../protocol/sandboxes.ts'
 import { Serial } from '../../protocol/serial.ts'
+import { ledgerOf } from '../billing/ledger.ts'
 import type { Env } from '../env.ts'
 import { logFailure, unwrap } from '../http/outcome.ts'
 import { changeLeases, type LeaseChange, type StoredLease } from '../leases/leases.ts'
@@ -22,6 +23,16 @@ interface Parts {
   listing: Listing
   /** Makes sure that `settle` is called again. */
   retryLater: () => Promise<void>
+}
+
+const AUDITED_RULES = 100
+
+/** For the audit log. A rule's headers and response are left out, since they may hold a key. */
+function outlineOf({ default: byDefault, rules }: Network): Record<string, unknown> {
+  const shown = ['action', 'host', 'cidr', 'preset', 'ports', 'methods', 'path']
+  const outline = (rule: object): object =>
+    Object.fromEntries(Object.entries(rule).filter(([name]) => shown.includes(name)))
+  return { default: byDefault, ruleCount: rules.length, rules: rules.slice(0, AUDITED_RULES).map(outline) }
 }
 
 /** Changes a sandbox's settings one at a time, and hands them to all who hold a copy. */
@@ -76,12 +87,13 @@ export class Settings {
   }
 
   /** Resolves once the host enforces it. */
-  putNetwork(network: Network): Promise<void> {
-    const { store } = this.#parts
+  putNetwork(network: Network, actor: string): Promise<void> {
+    const { env, store } = this.#parts
     return this.#changes.add(async () => {
       await this.#check({ network })
-      const { settings, networkVersion } = store.record
+      const { id: target, projectId, settings, networkVersion } = store.record
       await this.#store({ settings: { ...settings, network }, networkVersion: networkVersion + 1 })
+      await ledgerOf({ env, projectId }).audit({ type: 'policy.replaced', actor, target, details: outlineOf(network) })
       await this.deliver().catch((error: unknown) => {
         if (!hasCode(error, 'unavailable')) throw error
         throw new ApiError(

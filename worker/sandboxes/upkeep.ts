@@ -1,7 +1,7 @@
 // What a sandbox's object does without being called.
 import { hasCode } from '../../protocol/errors.ts'
 import type { MachineEvent } from '../../protocol/host-api.ts'
-import { addUsage } from '../../protocol/usage.ts'
+import { addCounters } from '../../protocol/counters.ts'
 import { expiresAtMs } from './expiry.ts'
 import type { SandboxParts } from './parts.ts'
 import type { Provisioning } from './provisioning.ts'
@@ -13,9 +13,15 @@ function isExpired(record: SandboxRecord): boolean {
 }
 
 export function hasUnfinishedWork(record: SandboxRecord): boolean {
-  const { stage, version, settledVersion, isUntidy, isWakeDue } = record
+  const { stage, version, settledVersion, isUntidy, isWakeDue, isPauseDue = false } = record
   return (
-    stage !== 'live' || settledVersion !== version || isUntidy || isWakeDue || isExpired(record) || isTimedOut(record)
+    stage !== 'live' ||
+    settledVersion !== version ||
+    isUntidy ||
+    isWakeDue ||
+    isPauseDue ||
+    isExpired(record) ||
+    isTimedOut(record)
   )
 }
 
@@ -35,6 +41,7 @@ export async function finishWork(parts: SandboxParts, provisioning: Provisioning
   if (store.record.stage !== 'live' || (await mustBeDeleted(parts))) return provisioning.delete()
   if (isTimedOut(store.record)) await lifecycle.timeOut(() => provisioning.delete())
   if (!store.recordIfAny) return
+  if (store.record.isPauseDue) await lifecycle.pauseAtCap()
   if (store.record.isUntidy) await moves.tidy()
   if (store.record.settledVersion !== store.record.version) await settings.settle()
   if (!store.record.isWakeDue) return
@@ -55,7 +62,7 @@ export async function takeLastEvent(
   const { pastStays, lateUsage } = store.record
   const stay = pastStays.find(({ epoch }) => epoch === event.status.epoch)
   if (stay?.hostId !== hostId) return
-  const unknown = addUsage(event.status.usage, stay.usage, -1)
-  store.update({ pastStays: pastStays.filter((each) => each !== stay), lateUsage: addUsage(lateUsage, unknown) })
+  const unknown = addCounters(event.status.usage, stay.usage, -1)
+  store.update({ pastStays: pastStays.filter((each) => each !== stay), lateUsage: addCounters(lateUsage, unknown) })
   await Promise.all([collector.addLate(event), listing.publish()])
 }

@@ -23,9 +23,11 @@ export function addSecretRoutes(app: App): void {
     app,
     { ...one, method: 'put', summary: 'Store or rotate a secret', access: 'developer', body: PutSecret },
     async (input) => {
-      const { env, projectId, body } = input
+      const { env, projectId, actor, body } = input
       if (body.kind === 'github-app') requirePublic(env, 'apiUrl', body.apiUrl)
-      return Response.json(unwrap(await projectOf(input).putSecret(projectId, nameParameter(input, 'secret'), body)))
+      return Response.json(
+        unwrap(await projectOf(input).putSecret({ projectId, actor }, nameParameter(input, 'secret'), body)),
+      )
     },
   )
 
@@ -33,7 +35,8 @@ export function addSecretRoutes(app: App): void {
     app,
     { ...one, method: 'delete', summary: 'Delete a secret', access: 'developer', replies: { 204: NoBody } },
     async (input) => {
-      unwrap(await projectOf(input).deleteSecret(input.projectId, parameter(input, 'secret').slice(0, 100)))
+      const { projectId, actor } = input
+      unwrap(await projectOf(input).deleteSecret({ projectId, actor }, parameter(input, 'secret').slice(0, 100)))
       return noContent()
     },
   )

@@ -1,10 +1,5 @@
 import type { Trial } from '../../protocol/simulations.ts'
-
-/** A spreadsheet takes a text that begins like a formula for one, so such a text gets an apostrophe. */
-function toCell(value: string | number | null | undefined): string {
-  if (typeof value !== 'string') return String(value ?? '')
-  return `"${value.replace(/^(?=\s*[=+\-@]|[\t\r])/, "'").replaceAll('"', '""')}"`
-}
+import { toCsvLines } from '../http/csv.ts'
 
 export function toCsv(trials: Trial[]): string {
   const plain = [
@@ -25,8 +20,7 @@ export function toCsv(trials: Trial[]): string {
     trial.usage?.activeCpuMs,
     trial.usage?.memoryMiBMs,
     trial.findings.map(({ guardrail }) => guardrail).join(' '),
+    trial.usage?.costMicroUsd.total,
   ])
-  return [[...plain, 'activeCpuMs', 'memoryMiBMs', 'findings'], ...rows]
-    .map((row) => `${row.map(toCell).join(',')}\r\n`)
-    .join('')
+  return toCsvLines([[...plain, 'activeCpuMs', 'memoryMiBMs', 'findings', 'costMicroUsd'], ...rows])
 }

@@ -68,6 +68,7 @@ function figuresOf(all: Trial[]): Omit<VariantReport, 'name' | 'errors' | 'regre
   const [succeeded, runs] = successesOf(trials)
   const meanOf = (pick: (trial: Trial) => number | null | undefined): number | null =>
     mean(trials.flatMap((trial) => pick(trial) ?? []))
+  const costs = trials.flatMap(({ usage }) => usage?.costMicroUsd.total ?? [])
   const guardrails = new Set(all.flatMap(({ findings }) => findings.map(({ guardrail }) => guardrail)))
   return {
     runs,
@@ -81,6 +82,8 @@ function figuresOf(all: Trial[]): Omit<VariantReport, 'name' | 'errors' | 'regre
     durationMs: meanOf(({ durationMs }) => durationMs),
     activeCpuMs: meanOf(({ usage }) => usage?.activeCpuMs),
     memoryMiBMs: meanOf(({ usage }) => usage?.memoryMiBMs),
+    costMicroUsd: mean(costs),
+    costPerSuccessMicroUsd: succeeded === 0 ? null : costs.reduce((sum, cost) => sum + cost, 0) / succeeded,
     findings: Object.fromEntries(Array.from(guardrails, (guardrail) => [guardrail, tripping(all, guardrail)])),
     unsafe: SAFETY.some((guardrail) => guardrails.has(guardrail)),
   }

@@ -2,6 +2,7 @@ import { z } from 'zod'
 import { Empty, pageOf, PageQuery } from '../../protocol/fields.ts'
 import { idPattern, newId } from '../../protocol/ids.ts'
 import { CreateSimulation, Simulation, SimulationSummary, Trial } from '../../protocol/simulations.ts'
+import { CSV_HEADERS } from '../http/csv.ts'
 import { toResponse, unwrap } from '../http/outcome.ts'
 import { type App, type Input, NoBody, noContent, parameter, route } from '../http/route.ts'
 import { callDispatcher, dispatcherOf } from '../runs/calling.ts'
@@ -63,9 +64,7 @@ export function addSimulationRoutes(app: App): void {
       const { json } = unwrap(await objectOf(input).get(input.projectId))
       const trials = unwrap(await objectOf(input).trials(input.projectId))
       if (input.query.format === 'json') return Response.json({ ...JSON.parse(json), trials })
-      return new Response(toCsv(trials), {
-        headers: { 'Content-Type': 'text/csv; charset=utf-8', 'X-Content-Type-Options': 'nosniff' },
-      })
+      return new Response(toCsv(trials), { headers: CSV_HEADERS })
     },
   )
 

@@ -7,6 +7,7 @@ import { DEFAULT_SIZE } from '../../protocol/sandboxes.ts'
 import { type Blob, distinct, totalBytes } from '../../protocol/snapshots.ts'
 import type { BuildError, Template } from '../../protocol/templates.ts'
 import type { BlobSet, References } from '../archive/references.ts'
+import type { Stock } from '../billing/stock.ts'
 import { toTime } from '../database/database.ts'
 import { countRows, readObjectPage } from '../database/object-pages.ts'
 
@@ -59,10 +60,12 @@ export function builtIn(name: BuiltIn): Chosen {
 export class Templates {
   readonly #sql: SqlStorage
   readonly #references: References
+  readonly #stock: Stock
 
-  constructor(sql: SqlStorage, references: References) {
+  constructor(sql: SqlStorage, references: References, stock: Stock) {
     this.#sql = sql
     this.#references = references
+    this.#stock = stock
     sql.exec(`
       CREATE TABLE IF NOT EXISTS templates_v1 (name TEXT PRIMARY KEY, last_version INTEGER NOT NULL, cache TEXT);
       CREATE TABLE IF NOT EXISTS versions_v1 (
@@ -207,6 +210,7 @@ export class Templates {
     }
     if (!ending.error) {
       this.#references.pin(id, kept)
+      this.#stock.note('template', { id, name: `${old.name}:${old.version}` }, kept.blobs)
       // A build that has been overtaken leaves the tags where the later one put them.
       const move =
         'INSERT INTO tags_v1 VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET number = max(number, excluded.number)'
@@ -246,8 +250,10 @@ export class Templates {
     const { name, version } = this.#own(reference)
     const which = [name, reference === name ? null : version]
     const doom = `UPDATE versions_v1 SET due = 'erase', sealed = NULL WHERE name = ? AND coalesce(number = ?, 1) RETURNING id`
-    for (const { id } of this.#sql.exec<{ id: string }>(doom, ...which).toArray())
+    for (const { id } of this.#sql.exec<{ id: string }>(doom, ...which).toArray()) {
       this.#references.release(id, Date.now())
+      this.#stock.note('template', { id, name: null }, null)
+    }
     this.#sql.exec('DELETE FROM tags_v1 WHERE name = ? AND coalesce(number = ?, 1)', ...which)
     if (this.#find(name)) return
     this.#references.release(cacheHolder(name), Date.now())

@@ -6,6 +6,7 @@ import type { CreateVolume, Mount, Volume } from '../../protocol/mounts.ts'
 import { type Blob, distinct, totalBytes, VOLUME_SLOTS, type VolumeDisk } from '../../protocol/snapshots.ts'
 import { requirePinned, setOf } from '../archive/archive.ts'
 import type { References } from '../archive/references.ts'
+import type { Stock } from '../billing/stock.ts'
 import { toTime } from '../database/database.ts'
 import { NamedTable } from '../projects/named-table.ts'
 import type { AttachedVolume } from '../sandboxes/birth.ts'
@@ -34,10 +35,12 @@ function viewOf({ layers, attachment: _, isWritten: __, ...volume }: StoredVolum
 export class Volumes {
   readonly #table: NamedTable<StoredVolume>
   readonly #references: References
+  readonly #stock: Stock
 
-  constructor(sql: SqlStorage, references: References) {
+  constructor(sql: SqlStorage, references: References, stock: Stock) {
     this.#table = new NamedTable(sql, { noun: 'volume', missing: 'volume_not_found', limit: LIMITS.volumesPerProject })
     this.#references = references
+    this.#stock = stock
     sql.exec(`CREATE INDEX IF NOT EXISTS volumes_by_sandbox ON ${this.#table.name} (${SANDBOX})`)
   }
 
@@ -60,6 +63,7 @@ export class Volumes {
     this.#requireFree(volume, null)
     this.#table.delete(volume.id)
     this.#references.release(volume.id, Date.now())
+    this.#stock.note('volume', volume, null)
   }
 
   #requireFree({ name, attachedTo }: StoredVolume, sandboxId: string | null): void {
@@ -117,6 +121,7 @@ export class Volumes {
       if (set) {
         requirePinned(this.#references, volume.id, set)
         this.#references.unpin(volume.id, set.key, Date.now())
+        this.#stock.note('volume', volume, set.blobs)
       }
       this.#free({
         ...volume,

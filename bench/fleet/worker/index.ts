@@ -1,7 +1,7 @@
 // The Worker, with routes that load Placement and D1 as sandboxes would, but with no Sandbox object or VM behind them.
 import { newId } from '../../../protocol/ids.ts'
 import { CreateSandbox } from '../../../protocol/sandboxes.ts'
-import { NO_USAGE } from '../../../protocol/usage.ts'
+import { NO_COUNTERS } from '../../../protocol/counters.ts'
 import type { Env } from '../../../worker/env.ts'
 import worker from '../../../worker/index.ts'
 import { settle, sizeOf } from '../../../worker/sandboxes/birth.ts'
@@ -26,12 +26,21 @@ function sleeperOf(projectId: string, number: number): SandboxRecord {
   const lastWake = { from: 'frozen', ms: 1.25, at: new Date().toISOString() } as const
   const condition = { ...conditionOf(record), state: 'standby', tier: 'disk', stateReason: 'idle', lastWake } as const
   const times = { atMs: Date.now(), sinceMs: Date.now() }
-  const status = { epoch: 1, seq: 1, run: 1, traceId: 0, hardware: HARDWARE, usage: NO_USAGE, condition, ...times }
+  const status = {
+    epoch: 1,
+    seq: 1,
+    run: 1,
+    traceId: 0,
+    hardware: HARDWARE,
+    usage: { ...NO_COUNTERS, storedBytes: 5 << 20 },
+    condition,
+    ...times,
+  }
   return { ...record, stage: 'live', status, host: { id: newId('host'), name: 'rack-1', url: '', hasArrived: true } }
 }
 
 async function perform(env: Env, { kind, projectId }: Load, number: number): Promise<void> {
-  if (kind === 'publish') return publishListing(env, sleeperOf(projectId, number))
+  if (kind === 'publish') return publishListing(env, sleeperOf(projectId, number)).then(() => {})
   const need = { size: sizeOf(SETTINGS), hardware: HARDWARE, preferred: null, avoided: [], isNew: true }
   const host = await env.PLACEMENTS.getByName(SETTINGS.region).place({ id: newId('sandbox'), epoch: 1 }, need)
   if (typeof host === 'string') throw new Error(`no host was found: ${host}`)

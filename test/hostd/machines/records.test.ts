@@ -4,7 +4,7 @@ import path from 'node:path'
 import { DatabaseSync } from 'node:sqlite'
 import { expect, onTestFinished, test } from 'vitest'
 import { Records } from '../../../hostd/machines/records.ts'
-import { NO_USAGE } from '../../../protocol/usage.ts'
+import { NO_COUNTERS } from '../../../protocol/counters.ts'
 
 const [first, second] = ['a', 'b'].map((letter) => `sb${letter.repeat(20)}`)
 const condition = {
@@ -30,7 +30,7 @@ function write(records, id, seq, deleted = false) {
     {
       sandboxId: id,
       deleted,
-      status: { epoch: 1, seq, atMs: seq, sinceMs: 0, run: 0, hardware: null, condition, usage: NO_USAGE },
+      status: { epoch: 1, seq, atMs: seq, sinceMs: 0, run: 0, hardware: null, condition, usage: NO_COUNTERS },
     },
   )
 }

@@ -6,23 +6,23 @@ import { ApiError, hasCode } from '../../../protocol/errors.ts'
 import { LIMITS } from '../../../protocol/limits.ts'
 import { parseInput, readInput } from '../../../protocol/parse.ts'
 import type { Sandbox } from '../../../protocol/sandboxes.ts'
-import { authorize } from '../../auth/authorize.ts'
+import { authorize, identify } from '../../auth/authorize.ts'
 import type { AppEnv } from '../../http/route.ts'
 import { findRemote, type Remoteness, type RemoteSandbox } from '../../sandboxes/remote.ts'
 import { stateOf } from './views.ts'
 
-export async function admit(c: Context<AppEnv>, role: Role): Promise<Remoteness> {
+export async function admit(c: Context<AppEnv>, role: Role, check = authorize): Promise<Remoteness> {
   const key = fromE2bKey(c.req.header('X-API-Key') ?? '')
-  const projectId = await authorize(c.env, `Bearer ${key}`, role).catch((error: unknown) => {
+  const { projectId, actor } = await check(c.env, `Bearer ${key}`, role).catch((error: unknown) => {
     if (!hasCode(error, 'unauthenticated')) throw error
     const cause = key ? 'The API key is unknown or was revoked' : 'There is no key in the header X-API-Key'
     throw new ApiError('unauthenticated', `${cause}. \`catnap env --e2b\` prints the E2B_API_KEY to set.`)
   })
-  return { env: c.env, projectId }
+  return { env: c.env, projectId, actor }
 }
 
 export function isDeveloper(c: Context<AppEnv>): Promise<boolean> {
-  return admit(c, 'developer').then(
+  return admit(c, 'developer', identify).then(
     () => true,
     (error: unknown) => (hasCode(error, 'forbidden') ? false : Promise.reject(error)),
   )
