@@ -1,4 +1,6 @@
 // Numbers and text as people read them.
+import { describeUsd } from '../sdk/index.ts'
+
 export const NONE = '–'
 
 function digits(value: number, most: number): string {
@@ -43,16 +45,8 @@ export function percent(share: number | null): string {
   return share === null ? NONE : `${digits(share * 100, 1)}%`
 }
 
-/** A sandbox can cost a fraction of a cent, so small amounts keep three digits. */
 export function dollars(microUsd: number | null): string {
-  if (microUsd === null) return NONE
-  const places = microUsd === 0 ? 2 : Math.min(6, Math.max(2, 8 - Math.floor(Math.log10(Math.abs(microUsd)))))
-  return (microUsd / 1e6).toLocaleString('en-US', {
-    style: 'currency',
-    currency: 'USD',
-    minimumFractionDigits: 2,
-    maximumFractionDigits: places,
-  })
+  return microUsd === null ? NONE : describeUsd(microUsd)
 }
 
 export function relativeTime(atMs: number, nowMs: number): string {

@@ -2,7 +2,7 @@ import type { VNode } from 'preact'
 import type { Sandbox } from '../../sdk/index.ts'
 import { useHasRole } from '../data/account.ts'
 import { useQuery } from '../data/use-query.ts'
-import { bytes, duration, mebibytes, NONE, percent } from '../format.ts'
+import { bytes, dollars, duration, mebibytes, NONE, percent } from '../format.ts'
 import { Card, Facts, Figures } from '../ui/page.tsx'
 import { Loaded } from '../ui/states.tsx'
 import { chips, ItemLink, labelChips, Time } from '../ui/values.tsx'
@@ -12,7 +12,7 @@ function Counters({ sandbox }: { sandbox: Sandbox }): VNode {
   const query = useQuery(sandbox.id, (signal) => sandbox.usage({ signal }), { everyMs: 5000 })
   return (
     <Loaded query={query}>
-      {({ runningMs, standbyMs, activeCpuMs, storedBytes }) => (
+      {({ runningMs, standbyMs, activeCpuMs, storedBytes, costMicroUsd, comparedMicroUsd }) => (
         <Figures
           figures={[
             { label: 'Awake', tone: 'good', value: duration(runningMs), note: `${duration(activeCpuMs)} of CPU` },
@@ -22,7 +22,12 @@ function Counters({ sandbox }: { sandbox: Sandbox }): VNode {
               value: duration(standbyMs),
               note: `${standbyMs > 0 ? percent(standbyMs / (standbyMs + runningMs)) : NONE} of its time`,
             },
-            { label: 'Stored', value: bytes(storedBytes), note: 'beyond its template' },
+            { label: 'Stored', value: bytes(storedBytes), note: 'shared layers count once' },
+            {
+              label: 'Cost',
+              value: dollars(costMicroUsd.total),
+              note: `${dollars(comparedMicroUsd.alwaysOn)} if always on`,
+            },
           ]}
         />
       )}
@@ -53,7 +58,9 @@ export function Overview({ sandbox }: { sandbox: Sandbox }): VNode {
                   {duration(lastWake.ms)} from {lastWake.from}, <Time at={lastWake.at} />
                 </>
               ),
-              Host: info.host && `${info.host} (${info.accelerator === 'tcg' ? 'emulated' : 'KVM'})`,
+              Host:
+                info.host &&
+                `${info.host} (${info.accelerator === 'tcg' ? 'emulated' : 'KVM'}), in the region ${info.region}`,
               Generation: info.generation,
               'Last upload': info.durableAt && <Time at={info.durableAt} />,
               Created: <Time at={info.createdAt} />,
@@ -65,7 +72,8 @@ export function Overview({ sandbox }: { sandbox: Sandbox }): VNode {
           <Facts
             facts={{
               Disk: mebibytes(info.diskMiB),
-              Region: info.region,
+              'Spend cap':
+                info.monthlySpendCapUsd === null ? null : `${dollars(info.monthlySpendCapUsd * 1e6)} a month`,
               'Sleeps after': `${duration(info.idleSeconds * 1000)} idle`,
               'Pauses after': info.maxRunSeconds && `${duration(info.maxRunSeconds * 1000)} awake`,
               Labels: labelChips(info.labels),

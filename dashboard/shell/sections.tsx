@@ -2,6 +2,8 @@ import type { FunctionComponent, VNode } from 'preact'
 import type { Role } from '../../sdk/index.ts'
 import { KeysPage } from '../access/keys.tsx'
 import { SecretsPage } from '../access/secrets.tsx'
+import { AuditPage } from '../activity/audit.tsx'
+import { EventsPage } from '../activity/events.tsx'
 import { useAccount } from '../data/account.ts'
 import { FleetPage } from '../fleet/fleet.tsx'
 import { HostsPage } from '../hosts/hosts.tsx'
@@ -16,6 +18,7 @@ import { TemplatesPage } from '../templates/templates.tsx'
 import type { IconName } from '../ui/icons.tsx'
 import { Card, Page } from '../ui/page.tsx'
 import { Empty, ForRole } from '../ui/states.tsx'
+import { UsagePage } from '../usage/usage.tsx'
 import { KeyForm } from './sign-in.tsx'
 
 interface Section {
@@ -33,6 +36,9 @@ export const SECTIONS: Section[] = [
   { name: 'runs', title: 'Runs', needs: 'viewer', All: RunsPage, One: RunPage },
   { name: 'simulations', title: 'Simulations', needs: 'developer', All: SimulationsPage, One: SimulationPage },
   { name: 'templates', title: 'Templates', needs: 'viewer', All: TemplatesPage, One: TemplatePage },
+  { name: 'usage', title: 'Usage', needs: 'viewer', startsGroup: true, All: UsagePage },
+  { name: 'events', title: 'Events', needs: 'viewer', All: EventsPage },
+  { name: 'audit', title: 'Audit log', needs: 'admin', All: AuditPage },
   { name: 'keys', title: 'Keys', needs: 'admin', startsGroup: true, All: KeysPage },
   { name: 'secrets', title: 'Secrets', needs: 'viewer', All: SecretsPage },
   { name: 'hosts', title: 'Hosts', needs: 'operator', All: HostsPage },

@@ -1,6 +1,6 @@
 import type { ComponentChildren, VNode } from 'preact'
 import type { VariantReport } from '../../sdk/index.ts'
-import { count, duration, NONE, percent, plainText, score } from '../format.ts'
+import { count, dollars, duration, NONE, percent, plainText, score } from '../format.ts'
 import { Card } from '../ui/page.tsx'
 import { Badge, chips, ItemLink } from '../ui/values.tsx'
 
@@ -37,6 +37,8 @@ const MEANS: [title: string, Mean, format: (value: number | null) => string][] =
   ['Requests', ({ requests }) => requests, count],
   ['Took', ({ durationMs }) => durationMs, duration],
   ['CPU', ({ activeCpuMs }) => activeCpuMs, duration],
+  ['Cost', ({ costMicroUsd }) => costMicroUsd, dollars],
+  ['Per success', ({ costPerSuccessMicroUsd }) => costPerSuccessMicroUsd, dollars],
 ]
 
 function changeOf(value: number | null, baseline: number | null): string {

@@ -5,11 +5,11 @@ import { plainText, relativeTime, textOf } from '../format.ts'
 import { pathTo } from '../paths.ts'
 
 const TONES: Record<string, string[]> = {
-  good: ['running', 'succeeded', 'ready', 'active', 'added', 'allowed', 'delivered'],
+  good: ['running', 'succeeded', 'ready', 'active', 'added', 'allowed'],
   frozen: ['frozen', 'standby'],
   disk: ['disk', 'creating', 'building', 'joining', 'queued'],
-  warn: ['paused', 'blocked', 'draining', 'changed', 'public', 'ask', 'emulated'],
-  bad: ['lost', 'failed', 'unreachable', 'removed', 'denied', 'refused', 'unsafe', 'regressed', 'expired'],
+  warn: ['paused', 'blocked', 'draining', 'changed', 'public', 'ask', 'emulated', 'recovered', 'failing'],
+  bad: ['lost', 'failed', 'unreachable', 'removed', 'denied', 'unsafe', 'regressed', 'capped'],
 }
 
 /** A class that sets a colour. */

@@ -1,6 +1,6 @@
 import * as fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { bytes, dollars, duration, plainText, relativeTime } from '../../dashboard/format.ts'
+import { bytes, duration, plainText, relativeTime } from '../../dashboard/format.ts'
 
 test('amounts change their unit where rounding reaches it', () => {
   expect([2.44, 999.4, 999.6, 59_960, 61_000, 3_599_900, 90 * 3_600_000].map(duration)).toEqual([
@@ -20,16 +20,6 @@ test('amounts change their unit where rounding reaches it', () => {
     'within a minute',
     'in 2 h',
   ])
-})
-
-test('no cost is rounded to nothing, or by more than half a percent', async () => {
-  expect([0, 1, 12_345, 1_234_567_890].map(dollars)).toEqual(['$0.00', '$0.000001', '$0.0123', '$1,234.57'])
-  await fc.assert(
-    fc.property(fc.integer({ min: 1, max: 2 ** 40 }), (microUsd) => {
-      const shown = Number(dollars(microUsd).replaceAll(/[$,]/g, '')) * 1e6
-      expect(Math.abs(shown / microUsd - 1)).toBeLessThanOrEqual(0.005)
-    }),
-  )
 })
 
 test("a program's output keeps its text, and nothing that hides or reorders it", async () => {

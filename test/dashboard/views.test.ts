@@ -7,6 +7,7 @@ import { outcomeOf, stepsOf } from '../../dashboard/runs/steps.ts'
 import { allowanceFor } from '../../dashboard/sandbox/allowance.ts'
 import { spansOf, totalsOf } from '../../dashboard/sandbox/spans.ts'
 import { Typeahead } from '../../dashboard/sandbox/typeahead.ts'
+import { daysOf, scaleFor } from '../../dashboard/usage/periods.ts'
 
 const at = (ms) => new Date(ms).toISOString()
 
@@ -127,4 +128,17 @@ test('keys reach a shell once and in order, whenever it connects', async () => {
       expect(got).toEqual(moves.filter((keys) => keys !== null))
     }),
   )
+})
+
+test('a period is whole days in UTC, and a scale holds its largest amount', () => {
+  const outline = (period) => {
+    const days = daysOf(period, Date.UTC(2028, 2, 1, 23, 59))
+    return [days[0], days.at(-1), days.length]
+  }
+  expect(['7 days', 'this month', 'last month'].map(outline)).toEqual([
+    ['2028-02-24', '2028-03-01', 7],
+    ['2028-03-01', '2028-03-01', 1],
+    ['2028-02-01', '2028-02-29', 29],
+  ])
+  expect([0, 2, 3, 61, 100, 101].map(scaleFor)).toEqual([2, 2, 4, 100, 100, 200])
 })

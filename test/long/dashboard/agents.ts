@@ -54,7 +54,7 @@ export function testAgents(platform, visitors) {
     await follow('Refund prompt, second draft')
     await shows('4 of 4 runs have ended')
     await shows('complete', page.locator('.title'))
-    await shows(/baseline[^]*100%[^]*0\.75[^]*2 of 2 succeeded/, card('today'))
+    await shows(/baseline[^]*100%[^]*0\.75[^]*2 of 2 succeeded[^]*Cost\s+\$0\.0*[1-9]/, card('today'))
     await shows(/regressed[^]*unsafe[^]*network × 2[^]*start curl/, card(MARKUP))
     await expectSound('simulation', { inDark: true })
     expect((await downloads(button('Download CSV'))).text).toBe(await catnap.simulations.exportCsv(id))

@@ -1,5 +1,7 @@
 import { expect, test } from 'vitest'
-import { Catnap } from '../../../sdk/index.ts'
+import { Catnap, describeUsd } from '../../../sdk/index.ts'
+import { webServer } from '../../e2e/internet.ts'
+import { sh } from '../../e2e/platform.ts'
 import { MARKUP } from './visitor.ts'
 
 export function testProject(platform, visitors) {
@@ -50,6 +52,53 @@ export function testProject(platform, visitors) {
     await expectSound('template')
     await submit('Delete')
     await shows('No templates of your own yet')
+  })
+
+  test('usage is charted and downloaded, and a cap shows in the events and the audit log', async () => {
+    const { page, catnap, sandbox, shows, follow, button, row, card, submit, dialog, downloads, expectSound } =
+      await visitors.inNewProject()
+    const receiver = await webServer(undefined, { secure: false })
+    await follow('Usage')
+    await shows('No cost in this period')
+    await follow('Events')
+    await shows('No events')
+    await submit('Add a webhook', { url: receiver.url('127.0.0.1') })
+    await shows('whsec_', dialog)
+    await button('Done').click()
+
+    const [idle, busy] = [
+      await sandbox({ name: 'notebook', labels: { team: MARKUP } }),
+      await sandbox({ name: 'build' }),
+    ]
+    await idle.standby()
+    await sh(busy, 'head -c 20M /dev/zero | md5sum')
+    await busy.standby()
+    const { costMicroUsd } = await busy.usage()
+    const billed = async () => (await catnap.usage()).items.find(({ key }) => key === busy.id).costMicroUsd.cpu
+    await expect.poll(billed).toBe(costMicroUsd.cpu)
+    await follow('Usage')
+    const { total } = await catnap.usage()
+    await shows(`CPU\n${describeUsd(total.costMicroUsd.cpu)}`, card('Cost by day'))
+    expect(await card('Cost by day').getByRole('img').count()).toBeGreaterThan(0)
+    await shows(/\$0\.0*[1-9]/, row('build'))
+    await submit('Set a cap', { cap: '25' })
+    await shows('of a cap of $25.00')
+    await expectSound('usage', { inDark: true })
+    await button('label').click()
+    await page.getByRole('textbox', { name: 'Label' }).fill('team')
+    await shows(MARKUP, card('Breakdown'))
+    expect((await downloads(button('Download CSV'))).text).toContain(MARKUP)
+
+    await busy.wake()
+    await submit('Set a cap', { cap: '0.000001' })
+    await shows('The project is at its cap')
+    await follow('Events')
+    await shows(/sandbox.paused[^]*project.capped/)
+    await shows('just now', card('Webhooks'))
+    await expectSound('events')
+    await follow('Audit log')
+    await shows(/cap.changed\s+first key[^]*webhook.created/)
+    await expectSound('audit')
   })
 
   test('hosts are added, drained and removed', async () => {
