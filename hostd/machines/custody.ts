@@ -3,6 +3,7 @@ import type { Captured, Left, MachineHold, MachineLeave, Part } from '../../prot
 import { Serial } from '../../protocol/serial.ts'
 import type { Manifest } from '../../protocol/snapshots.ts'
 import type { Backup } from '../archive/backup.ts'
+import type { Link } from '../channel/link.ts'
 import { StreamReset } from '../channel/stream.ts'
 import { faultPoint } from '../fault-point.ts'
 import type { Guest } from './guest.ts'
@@ -24,11 +25,11 @@ export function requireFree(record: MachineRecord): void {
 }
 
 interface Parts {
-  guest: Guest
-  ledger: Ledger
-  transitions: Transitions
-  backup: Backup
-  workspace: Workspace
+  guest: Pick<Guest, 'dropMemory'> & { link: Pick<Link, 'restart'> }
+  ledger: Pick<Ledger, 'record' | 'status' | 'note' | 'commit'>
+  transitions: Pick<Transitions, 'reach' | 'discardMemory' | 'refusal'>
+  backup: Pick<Backup, 'flush' | 'schedule'>
+  workspace: Pick<Workspace, 'isDue' | 'commit'>
   /** Runs a change in its turn. */
   change: <Result>(change: () => Result | Promise<Result>) => Promise<Result>
   /** Continues a sandbox that was stopped in the middle of work. */
@@ -157,6 +158,8 @@ export class Custody {
   #stay(): void {
     if (!this.#record.isLeaving || this.#record.phase === 'deleted') return
     this.#parts.ledger.note({ isLeaving: false })
+    // It may have been saved on its way out, and if it stays asleep nothing else would upload that.
+    this.#parts.backup.schedule()
     this.#parts.goOn()
   }
 }
