@@ -19,22 +19,17 @@ import { Checkpointer } from './checkpointer.ts'
 import type { HostContext } from './context.ts'
 import { Custody, requireFree } from './custody.ts'
 import { Guest } from './guest.ts'
-import { GuestProbes } from './guest-probes.ts'
 import { Ledger } from './ledger.ts'
 import type { MachineRecord } from './records.ts'
+import { Routine } from './routine.ts'
 import { Traffic } from './traffic.ts'
 import { Transitions } from './transitions.ts'
 import { Workspace } from './workspace.ts'
 
 const MAX_CALLS = 256
 const MAX_QUEUED = 1024
-const TICK_MS = 250
-const REPORT_EVERY_MS = 5000
-/** A sandbox that is called again within this time has not been saved in vain. */
-const SAVE_DELAY_MS = 1000
-const SAVE_RETRY_MS = 30_000
 
-/** One sandbox on this host. It decides when to change state, and a single queue orders the changes. */
+/** One sandbox on this host. A single queue orders its changes of state, whoever asks for them. */
 export class Machine {
   readonly activity = new Activity()
   /** Each open stream of output or of file events listens here. */
@@ -54,12 +49,8 @@ export class Machine {
   readonly #ledger: Ledger
   readonly #transitions: Transitions
   readonly #workspace: Workspace
-  readonly #probes: GuestProbes
+  readonly #routine: Routine
   readonly #queue = new Serial()
-  /** The idle check while it runs, and the save behind it while it is frozen. */
-  #timer: NodeJS.Timeout | undefined
-  /** The phase and run that the timer and the frozen cache were last set for. */
-  #settledAs = ''
   #wasSentToDisk = false
   #deleting: Promise<MachineStatus> | null = null
 
@@ -71,7 +62,6 @@ export class Machine {
       onStream: (stream) => drives.accept(stream) || this.egress.accept(stream),
     })
     this.#ledger = new Ledger(host, this.#guest, record)
-    this.#probes = new GuestProbes(this.#guest.link, this.activity, this.#ledger)
     this.#transitions = new Transitions(host, this.#guest, this.#ledger, this.#log)
     this.backup = new Backup(host, store, this.#ledger, this.#log)
     const change = <Result>(work: () => Result | Promise<Result>): Promise<Result> => this.#request(work)
@@ -86,6 +76,21 @@ export class Machine {
     this.custody = new Custody({ ...inner, workspace: this.#workspace, goOn: () => this.resumeIfInterrupted() })
     const { custody, activity, events } = this
     this.checkpointer = new Checkpointer({ ...inner, host, custody, activity, events, log: this.#log })
+    this.#routine = new Routine({
+      ...inner,
+      host,
+      custody,
+      activity,
+      events,
+      log: this.#log,
+      workspace: this.#workspace,
+      checkpointer: this.checkpointer,
+      queue: this.#queue,
+      change: (work) => this.#change(work),
+      inBackground: (work) => this.#inBackground(work),
+      standBy: () => this.#standby('frozen', 'idle'),
+      goOn: () => this.resumeIfInterrupted(),
+    })
     const drives = new DriveRelay(
       host.worker,
       this.#log,
@@ -224,19 +229,6 @@ export class Machine {
     this.#ledger.note({ awaitsHook: false })
   }
 
-  async evict(): Promise<void> {
-    const { run } = this.record
-    try {
-      if (!(await this.#saveBehind())) return
-      await this.#change(async () => {
-        const { phase, stateReason } = this.record
-        if (phase === 'frozen' && this.record.run === run) await this.#transitions.reach('disk', stateReason)
-      })
-    } catch (error) {
-      if (!hasCode(error, 'not_found')) this.#log.error({ err: error }, 'a frozen VM could not be evicted')
-    }
-  }
-
   delete(): Promise<MachineStatus> {
     // After a failure the next try starts afresh.
     return (this.#deleting ??= this.#delete().catch((error: unknown) => {
@@ -285,7 +277,7 @@ export class Machine {
       try {
         return await change()
       } finally {
-        this.#settle()
+        this.#routine.settle()
       }
     })
   }
@@ -309,85 +301,5 @@ export class Machine {
     await this.#transitions.prepare()
     this.#ledger.note({ lastWake: isFirst ? null : { from, ms, at: new Date().toISOString() } })
     if (!isFirst) this.#log.info({ from, ms }, 'woke')
-  }
-
-  /** Brings the reservation, the timer and the frozen cache in line with the phase. */
-  #settle(): void {
-    const { id, phase, run, vmm } = this.record
-    const { reservations, frozen } = this.#host
-    if (phase !== 'running') reservations.releaseAwake(id)
-    const state = `${phase} ${phase === 'running' ? '' : run} ${vmm?.pid}`
-    if (this.#settledAs === state) return
-    this.#settledAs = state
-    this.events.emit('phase')
-    clearTimeout(this.#timer)
-    frozen.remove(this)
-    if (phase === 'running') {
-      this.activity.touch(performance.now())
-      this.checkpointer.noteRunning()
-      this.#timer = setInterval(() => this.#inBackground(() => this.#tick()), TICK_MS)
-      // Begun at once and not waited for: after a power cut, this is what shows the snapshot to be stale.
-      this.#inBackground(() => this.#host.records.flush())
-      frozen.enforce()
-    } else if (phase === 'frozen') {
-      this.#saveAfter(SAVE_DELAY_MS)
-      frozen.add(this, this.#guest.vmm?.privateBytes() ?? 0)
-    } else if (phase === 'cold' && this.backup.intervalMs !== null) {
-      // What a VM wrote before it ended is in no snapshot yet.
-      this.#inBackground(() => this.checkpointer.capture())
-    }
-  }
-
-  #saveAfter(delayMs: number): void {
-    const state = this.#settledAs
-    const save = async (): Promise<void> => {
-      try {
-        // One that a full disk kept from going on can do so now.
-        if ((await this.#saveBehind()) && !this.#host.fence.reason) this.resumeIfInterrupted()
-      } catch (error) {
-        if (this.#settledAs === state) this.#saveAfter(SAVE_RETRY_MS)
-        throw error
-      }
-    }
-    this.#timer = setTimeout(() => this.#inBackground(save), delayMs)
-  }
-
-  /** Resolves to false if the sandbox is no longer frozen. */
-  async #saveBehind(): Promise<boolean> {
-    // A transition that is under way may be about to continue or end the VM.
-    await this.#queue.drained()
-    if (this.record.phase !== 'frozen' || this.#queue.length > 0) return false
-    const saved = await this.#guest.save(this.record)
-    if (!saved) return false
-    this.#report()
-    this.#host.frozen.update(this, this.#guest.vmm?.privateBytes() ?? 0)
-    this.checkpointer.noteSaved()
-    return true
-  }
-
-  #report(): void {
-    if (this.record.phase === 'deleted') return
-    this.#ledger.measureStorage()
-    this.#ledger.note()
-  }
-
-  async #fallAsleep(): Promise<void> {
-    const { touches } = this.activity
-    if (this.#workspace.isDue) await this.#workspace.commit()
-    const isWanted = this.activity.touches !== touches || this.activity.leasedUntilMs > performance.now()
-    // Another commit is for a standby, pause or stop that was asked for meanwhile, and needs the guest running.
-    if (!isWanted && !this.#workspace.isCommitting) await this.#standby('frozen', 'idle')
-  }
-
-  async #tick(): Promise<void> {
-    if (this.#queue.length > 0 || this.#workspace.isCommitting) return
-    this.#inBackground(() => this.#probes.askIfDue())
-    this.activity.observe(performance.now(), () => this.#guest.vmm?.demandMs() ?? 0)
-    const { settings, sinceMs } = this.record
-    if (Date.now() - sinceMs >= (settings.maxRunSeconds ?? Infinity) * 1000)
-      await this.custody.hold({ hold: 'paused', reason: 'maxRunSeconds', upload: null }).then(() => this.backup.hurry())
-    else if (this.activity.isIdle(performance.now(), settings.idleSeconds)) await this.#fallAsleep()
-    else if (Date.now() - this.#ledger.storedAtMs >= REPORT_EVERY_MS) this.#report()
-    else await this.checkpointer.captureIfDue()
   }
 }
