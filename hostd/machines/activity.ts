@@ -91,7 +91,7 @@ export class Activity {
     this.#work = { ...this.#work, ...known }
   }
 
-  /** Only a guest that can have such work is asked, so that others are left in peace. */
+  /** Only a guest that can have such work is asked about it, and waited for before a standby. */
   #mayHaveWork(): boolean {
     const { keepAwake, foregroundJob } = this.#work
     return keepAwake || foregroundJob || this.#attachedTerminals > 0 || this.#doubtedMs > this.#askedMs

@@ -1,19 +1,19 @@
 import type { Link } from '../channel/link.ts'
 import { ask } from '../channel/guest-call.ts'
-import { GuestWork } from '../channel/guest-replies.ts'
-import { MemoryProbe } from '../metering/memory-probe.ts'
+import { GuestMemory, GuestWork } from '../channel/guest-replies.ts'
 import type { Activity } from './activity.ts'
 import type { Ledger } from './ledger.ts'
 
-const TIMEOUT_MS = 10_000
+const TIMEOUT_MS = { work: 10_000, memory: 5000 }
+const MEMORY_EVERY_MS = 1000
 
 /** Asks a running guest for what only it knows: its part of the idle rule, and the memory that it uses. */
 export class GuestProbes {
   readonly #link: Link
   readonly #activity: Activity
   readonly #ledger: Ledger
-  readonly #memory = new MemoryProbe()
   #isAskingForWork = false
+  #memoryDueMs = 0
 
   constructor(link: Link, activity: Activity, ledger: Ledger) {
     this.#link = link
@@ -30,16 +30,22 @@ export class GuestProbes {
     if (this.#isAskingForWork || !this.#activity.shouldAskGuest(askedMs)) return
     this.#isAskingForWork = true
     // A guest that is too busy to answer is kept awake by its CPU, and asked again.
-    const work = await ask(this.#link, { op: 'work' }, GuestWork, TIMEOUT_MS).catch(() => null)
+    const work = await ask(this.#link, { op: 'work' }, GuestWork, TIMEOUT_MS.work).catch(() => null)
     this.#isAskingForWork = false
     this.#activity.guestAnswered(askedMs, work)
   }
 
+  /** The host cannot tell, since a page that is freed stays resident. */
   async #askForMemory(): Promise<void> {
+    if (performance.now() < this.#memoryDueMs) return
+    this.#memoryDueMs = Infinity
     const { run } = this.#ledger.record
-    const usedMiB = await this.#memory.askIfDue(this.#link)
+    // One that does not answer is billed for all of its memory, and asked again.
+    const memory = await ask(this.#link, { op: 'memory' }, GuestMemory, TIMEOUT_MS.memory).catch(() => null)
+    this.#memoryDueMs = performance.now() + MEMORY_EVERY_MS
     const now = this.#ledger.record
     // A question that a standby cut off says nothing.
-    if (usedMiB !== undefined && now.phase === 'running' && now.run === run) this.#ledger.noteUsedMemory(usedMiB)
+    if (now.phase === 'running' && now.run === run)
+      this.#ledger.noteUsedMemory(memory && Math.ceil(memory.usedBytes / 2 ** 20))
   }
 }
