@@ -8,7 +8,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 	"syscall"
 	"unicode/utf8"
 
@@ -43,10 +42,6 @@ type Walk struct {
 
 type pair [2]fs.FileInfo
 
-func isWithin(name, folder string) bool {
-	return name == folder || strings.HasPrefix(name, strings.TrimSuffix(folder, "/")+"/")
-}
-
 func (w *Walk) Run() error {
 	return w.folder("/", [2]bool{true, true}, w.Trees[0].Upper != "" && w.Trees[1].Upper != "")
 }
@@ -74,7 +69,7 @@ func (w *Walk) folder(name string, exists [2]bool, sharesImage bool) error {
 	}
 	slices.Sort(names)
 	for _, child := range slices.Compact(names) {
-		if isWithin(child, w.Only) || isWithin(w.Only, child) {
+		if files.IsWithin(child, w.Only) || files.IsWithin(w.Only, child) {
 			if err := w.entry(child, exists, sharesImage); err != nil {
 				return err
 			}
@@ -104,7 +99,7 @@ func (w *Walk) entry(name string, hasParent [2]bool, sharesImage bool) error {
 			isFolder[side] = infos[side] != nil && infos[side].IsDir()
 		}
 	}
-	if isWithin(name, w.Only) {
+	if files.IsWithin(name, w.Only) {
 		if err := w.reportIfChanged(name, infos); err != nil {
 			return err
 		}

@@ -20,7 +20,6 @@ const (
 	chunkBytes   = 1 << 20
 	maxFileBytes = 32 << 30
 	maxNameBytes = 255
-	rootNode     = 1
 )
 
 const (

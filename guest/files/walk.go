@@ -7,12 +7,19 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"catnap/guest/pattern"
 )
 
 // The kernel's files have no end and no true size, so a walk from above does not enter these.
 var kernelFolders = []string{"/proc", "/sys", "/dev"}
+
+// IsWithin is true of the folder itself too. It goes by the names alone.
+func IsWithin(name, folder string) bool {
+	rest, has := strings.CutPrefix(name, folder)
+	return has && (rest == "" || rest[0] == '/' || strings.HasSuffix(folder, "/"))
+}
 
 // Walker goes through a folder in the order of names, and follows no link below it.
 type Walker struct {

@@ -8,6 +8,7 @@ import (
 
 	"catnap/guest/account"
 	"catnap/guest/fault"
+	"catnap/guest/files"
 	"catnap/guest/output"
 )
 
@@ -55,12 +56,12 @@ func newBounds(s Settings, owner account.Account, workspace string, sudo bool) (
 }
 
 func (b bounds) isWritable(path string) bool {
-	return b.writable == nil || slices.ContainsFunc(b.writable, func(folder string) bool { return isWithin(path, folder) })
+	return b.writable == nil || slices.ContainsFunc(b.writable, func(folder string) bool { return files.IsWithin(path, folder) })
 }
 
 // isIncidental is true of the caches that programs try to write while they read, and do without.
 func isIncidental(path string) bool {
-	return strings.Contains(path+"/", "/__pycache__/") || isWithin(path, "/var/cache/fontconfig") ||
+	return strings.Contains(path+"/", "/__pycache__/") || files.IsWithin(path, "/var/cache/fontconfig") ||
 		strings.HasSuffix(path, "/.git/index.lock")
 }
 

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"unsafe"
+
+	"catnap/guest/files"
 )
 
 const (
@@ -96,7 +98,7 @@ func (c *caller) path(at place) string {
 	}
 	if strings.HasPrefix(path, "/") {
 		for _, names := range ownNames {
-			if isWithin(path, names[0]) {
+			if files.IsWithin(path, names[0]) {
 				return c.proc() + names[1] + path[len(names[0]):]
 			}
 		}
@@ -107,11 +109,6 @@ func (c *caller) path(at place) string {
 		folder = "/fd/" + strconv.Itoa(int(int32(c.arguments[at.folder]))) + "/"
 	}
 	return strings.TrimSuffix(c.proc()+folder+path, "/")
-}
-
-func isWithin(path, folder string) bool {
-	rest, has := strings.CutPrefix(path, folder)
-	return has && (rest == "" || rest[0] == '/' || folder == "/")
 }
 
 // realPath is empty for what does not exist, or is in no folder, as a pipe is.

@@ -78,7 +78,7 @@ func isBulk(path, workspace string) bool {
 }
 
 func (c *Changes) covers(path string) bool {
-	return isWithin(path, c.workspace) && !strings.Contains(path+"/", "/.git/") && !strings.Contains(path+"/", "/__pycache__/")
+	return files.IsWithin(path, c.workspace) && !strings.Contains(path+"/", "/.git/") && !strings.Contains(path+"/", "/__pycache__/")
 }
 
 // Note must come before the change.

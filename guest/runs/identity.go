@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"strings"
+
+	"catnap/guest/files"
 )
 
 // Between a program and one that it starts there may be subshells, which start nothing themselves.
@@ -42,7 +44,7 @@ func (o *observer) callOf(c *caller, words []string) call {
 	starter, stdin := o.starterOf(c.pid), c.link("/fd/0")
 	isGone := func(path string) bool { return strings.HasSuffix(path, " (deleted)") }
 	for _, path := range [...]string{stdin, c.link("/fd/1")} {
-		if !isWithin(path, o.workspace) || isGone(path) {
+		if !files.IsWithin(path, o.workspace) || isGone(path) {
 			path = ""
 		}
 		words = append(words, path)

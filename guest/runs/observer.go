@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"catnap/guest/files"
 	"catnap/guest/output"
 )
 
@@ -57,7 +58,7 @@ func (o *observer) allows(c *caller) bool {
 		return exists(name) || o.change(c, "file.written", name)
 	case alters, altersName:
 		takesLink := call.action == altersName || call.extra != none && c.arguments[call.extra]&noFollow != 0
-		if name := realName(path); takesLink && !isWithin(name, "/proc") {
+		if name := realName(path); takesLink && !files.IsWithin(name, "/proc") {
 			return !exists(name) || o.change(c, "file.written", name)
 		}
 		return o.change(c, "file.written", realPath(path))
@@ -94,7 +95,7 @@ func (o *observer) open(c *caller, path string, call systemCall) bool {
 	case flags&(syscall.O_ACCMODE|syscall.O_TRUNC) != 0:
 		return o.change(c, "file.written", realPath(path))
 	// Most reads are of the system's files by their whole paths, and are passed over without a look-up.
-	case isWithin(path, o.workspace) || isWithin(path, c.proc()):
+	case files.IsWithin(path, o.workspace) || files.IsWithin(path, c.proc()):
 		if real := realPath(path); o.isNews("file.read", real) {
 			return !o.journal.Take(Step{Event: Event{"type": "file.read", "path": real, "pid": c.pid}}).IsRefusal()
 		}
@@ -110,7 +111,7 @@ func isNoise(kind, path string) bool {
 }
 
 func (o *observer) isNews(kind, path string) bool {
-	if !isWithin(path, o.workspace) || isWithin(path, o.folder) || isNoise(kind, path) {
+	if !files.IsWithin(path, o.workspace) || files.IsWithin(path, o.folder) || isNoise(kind, path) {
 		return false
 	}
 	class, limit := eventClass{kind, isBulk(path, o.workspace)}, maxFileEvents
@@ -132,7 +133,7 @@ func (o *observer) isNews(kind, path string) bool {
 
 // change takes an empty path for a call that is about to fail by itself.
 func (o *observer) change(c *caller, kind, path string) bool {
-	if path == "" || isWithin(path, "/dev") || isWithin(path, "/proc") || strings.HasSuffix(path, " (deleted)") {
+	if path == "" || files.IsWithin(path, "/dev") || files.IsWithin(path, "/proc") || strings.HasSuffix(path, " (deleted)") {
 		return true
 	}
 	objection := o.bounds.againstWriting(path)
@@ -164,7 +165,7 @@ func (o *observer) start(c *caller, path string, argvAddress uint64) bool {
 		return true
 	}
 	named, file, argv := realName(path), realPath(path), c.argv(argvAddress)
-	if isWithin(named, "/proc") {
+	if files.IsWithin(named, "/proc") {
 		named = file
 	}
 	cwd, made := c.link("/cwd"), call{}

@@ -88,7 +88,7 @@ func (t *tree) addTree(relative string, report bool) error {
 
 func (t *tree) dropTree(relative string) {
 	for number, folder := range t.folders {
-		if folder == relative || strings.HasPrefix(folder, relative+"/") {
+		if files.IsWithin(folder, relative) {
 			_, _ = syscall.InotifyRmWatch(t.descriptor, uint32(number)) // fails if the kernel has dropped it
 			delete(t.folders, number)
 		}
