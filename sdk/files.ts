@@ -6,7 +6,7 @@ import { type FileContent, upload } from './upload.ts'
 
 export interface FileOptions {
   signal?: AbortSignal
-  /** Whose home a relative path starts from, and who owns what is made. By default `user`. */
+  /** Whose home `~/` is, and who owns what is made. By default the template's user. */
   user?: string
 }
 
@@ -28,7 +28,7 @@ export interface ExcludeOptions extends FileOptions {
 }
 
 export interface GlobOptions extends ExcludeOptions {
-  /** Where to start. By default the home folder. */
+  /** Where to start. By default where commands do: the workspace, the template's `WORKDIR` or the home. */
   path?: string
   limit?: number
 }

@@ -27,10 +27,11 @@ interface Copy {
   signal: AbortSignal
 }
 
-/** `SANDBOX:PATH`, where no path is the home folder. Null for a local path. */
+/** `SANDBOX:PATH`, where no path is the folder that relative ones start from. Null for a local path. */
 export function parsePlace(text: string): { sandbox: string; path: string } | null {
   const [, sandbox, rest = ''] = /^([a-z0-9][a-z0-9-]*):(.*)$/s.exec(text) ?? []
-  return sandbox ? { sandbox, path: rest.replace(/^~(\/+|$)/, '') || '.' } : null
+  // With the dot, what is in the home is copied, and no folder named "~" is made.
+  return sandbox ? { sandbox, path: rest.replace(/^~\/*$/, '~/.') || '.' } : null
 }
 
 /** As `cp -r`: into a folder that exists, and else as the new name. `FOLDER/.` is what is in it. */

@@ -47,7 +47,7 @@ test('a place is remote if a sandbox and a colon come first, and its path is kep
     }),
   )
   const paths = ['', '~', '~/', '~//a', '~a', 'a:b'].map((rest) => parsePlace(`box:${rest}`).path)
-  expect(paths).toEqual(['.', '.', '.', 'a', '~a', 'a:b'])
+  expect(paths).toEqual(['.', '~/.', '~/.', '~//a', '~a', 'a:b'])
 })
 
 test('a folder is the same after packing and unpacking, even over an earlier copy', async () => {
