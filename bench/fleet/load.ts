@@ -9,7 +9,7 @@ export const HARDWARE: Hardware = {
   devices: 1,
 }
 
-/** `place` asks Placement for a host, and `publish` writes a sandbox's two rows to D1. */
+/** `place` asks Placement for a host, and `publish` writes a sandbox's row to D1 and its reading to the ledger. */
 export const Load = z.object({
   kind: z.enum(['place', 'publish']),
   projectId: z.string(),

@@ -1,7 +1,7 @@
 import fs from 'node:fs'
 import { pipeline } from 'node:stream/promises'
 import type { Command } from 'commander'
-import type { FileContent, Files, Found, GlobOptions, SearchOptions } from '../../sdk/index.ts'
+import type { DirEntry, FileContent, Files, Found, GlobOptions, SearchOptions } from '../../sdk/index.ts'
 import { command, fields, type JsonOption, print, printable, printIfJson, printList } from '../output.ts'
 import { addText, parseNumber } from '../values.ts'
 import { findSandbox } from './options.ts'
@@ -22,8 +22,18 @@ async function read(reference: string, path: string, { json, user }: FileOptions
   await pipeline(await files.readStream(path, { user }), process.stdout, { end: false })
 }
 
-export function octal(mode: number): string {
+function octal(mode: number): string {
   return mode.toString(8).padStart(4, '0')
+}
+
+export function printEntries(options: JsonOption, entries: DirEntry[]): void {
+  printList(options, entries, ['TYPE', 'MODE', 'SIZE', 'MODIFIED', 'NAME'], (entry) => [
+    entry.type,
+    octal(entry.mode),
+    entry.size,
+    entry.modifiedAt,
+    entry.name,
+  ])
 }
 
 export function contentOf(source: string | undefined): FileContent {
@@ -104,17 +114,10 @@ export function addFileCommands(parent: Command): void {
     },
   )
 
-  add('list <sandbox> [path]', 'list a folder, by default the home folder')
+  add('list <sandbox> [path]', 'list a folder, by default the one where commands start')
     .alias('ls')
     .action(async (reference: string, path: string | undefined, { json, user }: FileOptions) => {
-      const entries = await (await filesOf(reference)).list(path ?? '.', { user })
-      printList({ json }, entries, ['TYPE', 'MODE', 'SIZE', 'MODIFIED', 'NAME'], (entry) => [
-        entry.type,
-        octal(entry.mode),
-        entry.size,
-        entry.modifiedAt,
-        entry.name,
-      ])
+      printEntries({ json }, await (await filesOf(reference)).list(path ?? '.', { user }))
     })
 
   add('rm <sandbox> <path>', 'remove a file or an empty folder')

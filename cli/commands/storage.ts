@@ -4,7 +4,7 @@ import type { Command } from 'commander'
 import { Catnap, type DriveFiles } from '../../sdk/index.ts'
 import { command, type JsonOption, print, printIfJson, printList } from '../output.ts'
 import { parseMiB } from '../values.ts'
-import { contentOf, octal } from './files.ts'
+import { contentOf, printEntries } from './files.ts'
 
 function addVolumeCommands(volume: Command): void {
   command(volume, 'create <name>', 'create a volume and print its id')
@@ -45,13 +45,7 @@ function addDriveFileCommands(file: Command): void {
   command(file, 'list <drive> [folder]', 'list a folder')
     .alias('ls')
     .action(async (drive: string, folder: string | undefined, options: JsonOption) =>
-      printList(options, await filesOf(drive).list(folder), ['TYPE', 'MODE', 'SIZE', 'MODIFIED', 'NAME'], (each) => [
-        each.type,
-        octal(each.mode),
-        each.size,
-        each.modifiedAt,
-        each.name,
-      ]),
+      printEntries(options, await filesOf(drive).list(folder)),
     )
 
   command(file, 'read <drive> <path>', 'print a file').action(

@@ -1,5 +1,5 @@
 // The bytes of the channel, as docs/formats.md describes them and guest/channel/frame.go mirrors them.
-export const CHANNEL_VERSION = 1
+const CHANNEL_VERSION = 1
 export const HEADER_BYTES = 16
 const MAX_FRAME_BYTES = 32 << 10
 export const MAX_PAYLOAD_BYTES = MAX_FRAME_BYTES - HEADER_BYTES - 1

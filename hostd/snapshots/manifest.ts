@@ -4,7 +4,7 @@ import { type Blob, Manifest } from '../../protocol/snapshots.ts'
 import { readIfPresent, replaceFile } from '../durable-files.ts'
 import type { Slot } from '../vmm/vmm.ts'
 
-export const MANIFEST_FILE = 'snapshot.json'
+const MANIFEST_FILE = 'snapshot.json'
 
 export interface Disk {
   slot: Slot

@@ -37,7 +37,7 @@ async function startWire(portOf) {
 }
 
 /** Every process that was started for this host's jails. */
-export function vmmsOf(platform, name) {
+function vmmsOf(platform, name) {
   const jails = fs.globSync('*', { cwd: path.join(platform.home, 'hosts', name, 'jails') })
   const pids = fs.readdirSync('/proc').filter((pid) => /^\d+$/.test(pid) && isAlive(pid))
   return pids.filter((pid) => jails.some((jail) => readProc(pid, 'cmdline').includes(jail))).map(Number)
