@@ -5,6 +5,7 @@ import { DAY_MS } from '../../worker/billing/figures.ts'
 import { eventsOf } from '../../worker/events/changes.ts'
 import { Feed } from '../../worker/events/feed.ts'
 import { Webhooks } from '../../worker/events/webhooks.ts'
+import { outlineOfAnswer, outlineOfPolicy } from '../../worker/network/outlines.ts'
 import { Sealer } from '../../worker/secrecy/sealer.ts'
 import { newSql } from './sql.ts'
 
@@ -66,6 +67,13 @@ test('a feed is read in either order, keeps a repeated entry once, and forgets o
   expect([...newest.items, ...read({ newestFirst: true, cursor: Number(newest.nextCursor) }).items]).toEqual(
     all.toReversed(),
   )
+})
+
+test('the audit log has no header of a policy, and no query of a request that was approved', () => {
+  const rule = { host: 'api.test', action: 'ask' }
+  const policy = { default: 'deny', rules: [{ ...rule, headers: { 'X-Api-Key': 'hunter2' } }] }
+  expect(outlineOfPolicy(policy).rules).toEqual([rule])
+  expect(['/pay?key=hunter2', null].map((path) => outlineOfAnswer({ path }).path)).toEqual(['/pay', null])
 })
 
 test('a loss, a recovery and a pause that nobody asked for are each one event', () => {

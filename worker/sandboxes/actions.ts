@@ -12,6 +12,7 @@ import type { Try } from '../calls/calls.ts'
 import type { ForkOrder } from '../checkpoints/forks.ts'
 import { type Reply, reply } from '../http/outcome.ts'
 import { type LeaseChange, viewOfLease } from '../leases/leases.ts'
+import { outlineOfAnswer } from '../network/outlines.ts'
 import type { PreviewDraft } from '../previews/previews.ts'
 import type { GuestOrder } from '../relay/commands.ts'
 import { type GuestOperation, performInGuest } from '../relay/operation.ts'
@@ -70,10 +71,10 @@ async function answer(
 ): Promise<Reply> {
   if (!line.isThere) throw new ApiError('approval_not_found', 'The sandbox has no connection that waits for an answer.')
   const { id: target, projectId } = store.record
-  const details = await line.call({ method: 'POST', path: '/answer', json }, AnsweredApproval)
+  const answered = await line.call({ method: 'POST', path: '/answer', json }, AnsweredApproval)
   const type = json.approved ? 'connection.approved' : 'connection.denied'
-  await ledgerOf({ env, projectId }).audit({ type, actor, target, details }, json.id)
-  return reply(details)
+  await ledgerOf({ env, projectId }).audit({ type, actor, target, details: outlineOfAnswer(answered) }, json.id)
+  return reply(answered)
 }
 
 export async function perform(

@@ -7,6 +7,7 @@ import { ledgerOf } from '../billing/ledger.ts'
 import type { Env } from '../env.ts'
 import { logFailure, unwrap } from '../http/outcome.ts'
 import { changeLeases, type LeaseChange, type StoredLease } from '../leases/leases.ts'
+import { outlineOfPolicy } from '../network/outlines.ts'
 import { recordingsNamed, type References, requireApart, secretsNamed } from '../network/references.ts'
 import { applyPlan, isPlanDue } from '../services/plan.ts'
 import { QUICK_TIMEOUT_MS } from './host-line.ts'
@@ -23,16 +24,6 @@ interface Parts {
   listing: Listing
   /** Makes sure that `settle` is called again. */
   retryLater: () => Promise<void>
-}
-
-const AUDITED_RULES = 100
-
-/** For the audit log. A rule's headers and response are left out, since they may hold a key. */
-function outlineOf({ default: byDefault, rules }: Network): Record<string, unknown> {
-  const shown = ['action', 'host', 'cidr', 'preset', 'ports', 'methods', 'path']
-  const outline = (rule: object): object =>
-    Object.fromEntries(Object.entries(rule).filter(([name]) => shown.includes(name)))
-  return { default: byDefault, ruleCount: rules.length, rules: rules.slice(0, AUDITED_RULES).map(outline) }
 }
 
 /** Changes a sandbox's settings one at a time, and hands them to all who hold a copy. */
@@ -93,7 +84,12 @@ export class Settings {
       await this.#check({ network })
       const { id: target, projectId, settings, networkVersion } = store.record
       await this.#store({ settings: { ...settings, network }, networkVersion: networkVersion + 1 })
-      await ledgerOf({ env, projectId }).audit({ type: 'policy.replaced', actor, target, details: outlineOf(network) })
+      await ledgerOf({ env, projectId }).audit({
+        type: 'policy.replaced',
+        actor,
+        target,
+        details: outlineOfPolicy(network),
+      })
       await this.deliver().catch((error: unknown) => {
         if (!hasCode(error, 'unavailable')) throw error
         throw new ApiError(
