@@ -69,6 +69,14 @@ test('a feed is read in either order, keeps a repeated entry once, and forgets o
   )
 })
 
+test('a page of large entries ends early, and the next goes on from there', () => {
+  const feed = new Feed(newSql(), 'event')
+  for (let count = 0; count < 20; count++) feed.add({ type: 'sandbox.lost', details: 'x'.repeat(256 << 10) }, 0)
+  const first = feed.read({ limit: 1000 }, 0)
+  const second = feed.read({ limit: 1000, cursor: Number(first.nextCursor) }, 0)
+  expect([first.items.length, second.items[0].seq, second.items.length, second.nextCursor]).toEqual([16, 17, 4, null])
+})
+
 test('the audit log has no header of a policy, and no query of a request that was approved', () => {
   const rule = { host: 'api.test', action: 'ask' }
   const policy = { default: 'deny', rules: [{ ...rule, headers: { 'X-Api-Key': 'hunter2' } }] }

@@ -12,6 +12,8 @@ interface Entries {
 export type Drafts = { [Kind in keyof Entries]: Omit<Entries[Kind], 'seq' | 'id' | 'at'> }
 
 const KEPT = { event: LIMITS.events, audit: LIMITS.auditEntries }
+/** A page ends early here, since a thousand entries with large labels or policies would not fit an object's memory. */
+const MAX_PAGE_LENGTH = 4 << 20
 
 type Query = Pick<EventQuery, 'after' | 'cursor' | 'limit'> & { newestFirst?: boolean; type?: string }
 
@@ -52,10 +54,13 @@ export class Feed<Kind extends keyof Entries> {
     const query = `SELECT seq, json FROM ${this.#table} WHERE seq > ? AND seq < ? AND +at >= ? AND coalesce(type = ?, 1)
       ORDER BY seq ${newestFirst ? 'DESC' : 'ASC'} LIMIT ?`
     const values = [above, below ?? Number.MAX_SAFE_INTEGER, nowMs - this.#kept.days * DAY_MS, type ?? null, limit + 1]
-    const rows = this.#sql.exec<{ seq: number; json: string }>(query, ...values).toArray()
-    return {
-      items: rows.slice(0, limit).map(({ seq, json }) => ({ seq, ...JSON.parse(json) })),
-      nextCursor: rows.length > limit ? String(rows[limit - 1]?.seq) : null,
+    const items: Entries[Kind][] = []
+    let length = 0
+    for (const { seq, json } of this.#sql.exec<{ seq: number; json: string }>(query, ...values)) {
+      if (items.length === limit || length > MAX_PAGE_LENGTH) return { items, nextCursor: String(items.at(-1)?.seq) }
+      items.push({ seq, ...JSON.parse(json) })
+      length += json.length
     }
+    return { items, nextCursor: null }
   }
 }
