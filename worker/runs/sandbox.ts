@@ -9,7 +9,7 @@ import { within } from '../../protocol/within.ts'
 import { usageSince } from '../billing/figures.ts'
 import { unwrap } from '../http/outcome.ts'
 import { toSignal } from '../relay/commands.ts'
-import { createRemote, deleteNamed, type Remoteness, RemoteSandbox } from '../sandboxes/remote.ts'
+import { createRemote, deleteNamed, findRemote, type Remoteness, RemoteSandbox } from '../sandboxes/remote.ts'
 import { toRefetch } from '../source/refetch.ts'
 import { BOUND_LABELS, type RunOrder } from './order.ts'
 import { processIdOf, RunFailure, type Shift, step } from './shift.ts'
@@ -96,6 +96,8 @@ export async function giveUpSandbox(shift: Omit<Shift, 'signal'>): Promise<Usage
       store.steps.note('usage', taken.usageBefore ? usageSince(taken.usageBefore, usage) : usage)
     }
     if (sandbox && isKept) await release(shift, sandbox)
+    // A take that was cut off may have made the sandbox the run's, and it would then stay so.
+    else if (isKept) await billTo(await findRemote(from, order.run.sandbox.name ?? freshNameOf(order.id)), null)
   } catch (error) {
     if (!hasCode(error, 'not_found', 'wrong_state')) throw error
   }
