@@ -18,6 +18,7 @@ const RETRY_MS = 2000
 /** For how long the same step may go on failing in a way that could pass. */
 const PATIENCE_MS = 120_000
 const BUILDER_LOST: ErrorCode[] = ['not_found', 'wrong_state', 'old_generation', 'process_not_found']
+const AT_A_LIMIT: ErrorCode[] = ['quota_exceeded', 'spend_cap_reached']
 const ORDER = 'order_v1'
 
 /** One build: it drives the builder, keeps the log, and tells the project how it ended. */
@@ -109,7 +110,7 @@ export class BuildObject extends DurableObject<Env> {
     if (signal.aborted) return null
     const error = toApiError(thrown)
     if (BUILDER_LOST.includes(error.code)) return failure(`The builder was lost, so build again. ${error.message}`)
-    if (error.retryAfterSeconds === undefined || error.code === 'quota_exceeded') return failure(error.message)
+    if (error.retryAfterSeconds === undefined || AT_A_LIMIT.includes(error.code)) return failure(error.message)
     const troubledMs = this.#journal.troubledForMs(PATIENCE_MS)
     if (troubledMs === 0) this.#journal.write(`catnap: ${error.message} The build goes on trying.\n`)
     return troubledMs > PATIENCE_MS ? failure(error.message) : null
