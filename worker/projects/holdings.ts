@@ -1,6 +1,7 @@
 import { References } from '../archive/references.ts'
 import { Stock } from '../billing/stock.ts'
 import { Catalog } from '../checkpoints/catalog.ts'
+import { Forks } from '../checkpoints/forks.ts'
 import { DriveNames } from '../drives/names.ts'
 import type { Env } from '../env.ts'
 import type { Sealer } from '../secrecy/sealer.ts'
@@ -25,6 +26,7 @@ export class Holdings {
   readonly drives: DriveNames
   readonly templates: Templates
   readonly contexts: Contexts
+  readonly forks: Forks
   readonly sealer: Sealer
   /** Sets the alarm for whatever has come due. */
   readonly rearm: () => Promise<void>
@@ -45,6 +47,7 @@ export class Holdings {
     this.drives = new DriveNames(sql)
     this.templates = new Templates(sql, this.references, this.stock)
     this.contexts = new Contexts(sql)
+    this.forks = new Forks(this)
     this.sealer = sealer
   }
 

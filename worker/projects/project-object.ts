@@ -9,20 +9,17 @@ import type { Mount, Volume } from '../../protocol/mounts.ts'
 import type { PutSecret, Secret } from '../../protocol/secrets.ts'
 import type { Blob } from '../../protocol/snapshots.ts'
 import type { Template } from '../../protocol/templates.ts'
-import { grantsFor, requirePinned, setOf, sweep } from '../archive/archive.ts'
+import { grantsFor, requirePinned, setOf } from '../archive/archive.ts'
 import type { BlobSet } from '../archive/references.ts'
 import type { Identity } from '../auth/authorize.ts'
 import { ledgerOf } from '../billing/ledger.ts'
 import { setAlarmBy } from '../calls/alarm.ts'
-import { type Call, Calls, type Try } from '../calls/calls.ts'
+import { type Call, Calls } from '../calls/calls.ts'
 import type { CheckpointDraft } from '../checkpoints/catalog.ts'
-import { type ForkOrder, Forks } from '../checkpoints/forks.ts'
-import { toTime } from '../database/database.ts'
+import type { ForkOrder } from '../checkpoints/forks.ts'
 import type { Env } from '../env.ts'
 import type { HostRoute } from '../hosts/host-client.ts'
-import { addHost, renewHostToken } from '../hosts/hosts.ts'
-import { attempt, logFailure, type Outcome, type Reply, reply, unwrap } from '../http/outcome.ts'
-import { storeKey } from '../keys/keys.ts'
+import { attempt, logFailure, type Outcome, type Reply } from '../http/outcome.ts'
 import { checkReferences, type References } from '../network/references.ts'
 import { Library } from '../recordings/library.ts'
 import type { AttachedVolume, Attachments, Likeness } from '../sandboxes/birth.ts'
@@ -30,13 +27,13 @@ import { notFound } from '../sandboxes/record.ts'
 import { Sealer } from '../secrecy/sealer.ts'
 import { Borrowers } from '../secrets/borrowers.ts'
 import { noSecret } from '../secrets/vault.ts'
-import { finishBuild, orderBuild, tendBuilds } from '../templates/builds.ts'
+import { finishBuild } from '../templates/builds.ts'
 import type { BuiltRecipe, Ending } from '../templates/templates.ts'
 import type { Parting } from '../volumes/volumes.ts'
-import { checkReservations, CONFIRM_WITHIN_MS, createSandbox } from './creation.ts'
+import { perform } from './actions.ts'
 import { Holdings } from './holdings.ts'
 import type { ProjectOperation } from './operations.ts'
-import { storeProject } from './projects.ts'
+import { finishWork, nextWorkMs } from './upkeep.ts'
 
 const RETRY_MS = 20_000
 
@@ -49,10 +46,9 @@ export class ProjectObject extends DurableObject<Env> {
   readonly #blobs = this.#holdings.references
   readonly #catalog = this.#holdings.catalog
   readonly #templates = this.#holdings.templates
-  readonly #forks = new Forks(this.#holdings)
   readonly #borrowers = new Borrowers(this.env, this.ctx.storage.kv)
   readonly #calls = new Calls<ProjectOperation>(this.ctx.storage, this.#sealer, (operation, context) =>
-    this.#perform(operation, context),
+    perform(this.#holdings, operation, context),
   )
 
   start(projectId: string, call: Call, operation: ProjectOperation): Promise<Outcome<Reply | null>> {
@@ -184,7 +180,7 @@ export class ProjectObject extends DurableObject<Env> {
   }
 
   fork(order: ForkOrder, likeness: Likeness): Promise<Outcome<Reply>> {
-    return this.#changing(() => this.#forks.make(order, likeness, null))
+    return this.#changing(() => this.#holdings.forks.make(order, likeness, null))
   }
 
   volumes(query: PageQuery): Page<Volume> {
@@ -302,20 +298,12 @@ export class ProjectObject extends DurableObject<Env> {
   }
 
   override async alarm(): Promise<void> {
-    const { env } = this
-    const { projectId, drives } = this.#holdings
     // First, so that a crash below does not end the work.
     await this.ctx.storage.setAlarm(Date.now() + RETRY_MS)
     try {
-      await checkReservations(this.#holdings)
-      await this.#forks.tidy()
-      await this.#catalog.retire()
-      await drives.eraseDeleted(env)
-      await tendBuilds(this.#holdings)
-      await this.#holdings.stock.hand((readings) => ledgerOf(this.#holdings).postStock(readings))
-      await sweep(env, projectId, this.#blobs)
+      await finishWork(this.#holdings)
     } catch (error) {
-      return logFailure('unfinished work failed', error, { project: projectId })
+      return logFailure('unfinished work failed', error, { project: this.#holdings.projectId })
     }
     await this.ctx.storage.deleteAlarm()
     await this.#calls.sweep()
@@ -323,18 +311,7 @@ export class ProjectObject extends DurableObject<Env> {
   }
 
   #rearm(): Promise<void> {
-    const nowMs = Date.now()
-    const times = [
-      this.#registry.unconfirmed(nowMs).length > 0 ? nowMs + CONFIRM_WITHIN_MS : null,
-      this.#holdings.drives.hasDeleted || this.#holdings.stock.hasNews || this.#templates.due(1).length > 0
-        ? nowMs
-        : null,
-      this.#holdings.contexts.nextSweepMs(),
-      this.#forks.nextCheckMs(),
-      this.#catalog.nextExpiryMs(),
-      this.#blobs.nextSweepMs(),
-    ].filter((time) => time !== null)
-    return setAlarmBy(this.ctx.storage, times.length === 0 ? null : Math.max(nowMs, Math.min(...times)))
+    return setAlarmBy(this.ctx.storage, nextWorkMs(this.#holdings, Date.now()))
   }
 
   #changing<Value>(work: () => Value | Promise<Value>): Promise<Outcome<Value>> {
@@ -343,39 +320,5 @@ export class ProjectObject extends DurableObject<Env> {
 
   #requireSandbox(id: string): void {
     if (!this.#registry.has(id)) throw notFound()
-  }
-
-  async #perform(operation: ProjectOperation, context: Try<ProjectOperation>): Promise<Reply | null> {
-    switch (operation.kind) {
-      case 'createSandbox':
-        return createSandbox(this.#holdings, operation, context)
-      case 'forkCheckpoint': {
-        const likeness = await this.#catalog.open(operation.checkpoint)
-        return this.#forks.make(operation.order, likeness, likeness.checkpointId).finally(() => this.#rearm())
-      }
-      case 'createVolume':
-        return reply(this.#holdings.volumes.add(operation.id, operation.volume), 201)
-      case 'createDrive': {
-        const { id, name } = operation
-        return reply(
-          await this.#holdings.drives.create(this.#holdings, { id, name, createdAt: toTime(Date.now()) }),
-          201,
-        )
-      }
-      case 'buildTemplate':
-        return reply(await orderBuild(this.#holdings, operation.id, operation.build), 202)
-      case 'createContext':
-        return reply(unwrap(await this.#changing(() => this.#holdings.contexts.create(operation.id))), 201)
-      case 'createWebhook':
-        return reply(unwrap(await ledgerOf(this.#holdings).addWebhook(operation.actor, operation.webhook)), 201)
-      case 'createKey':
-        return reply(await storeKey(this.env, operation.key), 201)
-      case 'createProject':
-        return reply(await storeProject(this.env, operation.project, operation.key), 201)
-      case 'addHost':
-        return reply(await addHost(this.env, operation.host), 201)
-      default:
-        return reply(await renewHostToken(this.env, operation.host))
-    }
   }
 }
