@@ -1,6 +1,7 @@
 import { z } from 'zod'
 import { Cmd } from './exec.ts'
 import { Env, Flag, FutureTime, integer, Labels, Name, PageQuery, Path, Time, UserName } from './fields.ts'
+import { FileType } from './files.ts'
 import { idPattern } from './ids.ts'
 import { LIMITS } from './limits.ts'
 import { Reference } from './mounts.ts'
@@ -90,7 +91,7 @@ export const FileChange = z
   .object({
     path: z.string(),
     change: Change,
-    type: z.enum(['file', 'directory', 'symlink', 'other']),
+    type: FileType,
     patch: z
       .string()
       .nullable()

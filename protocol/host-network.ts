@@ -2,7 +2,7 @@
 import { base64url } from 'jose'
 import { z } from 'zod'
 import { Name } from './fields.ts'
-import { SandboxId } from './host-api.ts'
+import { Tenancy } from './host-archive.ts'
 import { Approval } from './network.ts'
 
 /** Both as PEM. */
@@ -23,9 +23,7 @@ export type LentSecret = z.infer<typeof LentSecret>
 /** A host keeps what it was lent in memory alone, and for no longer than this. */
 export const LOAN_MS = 60_000
 
-export const LoanRequest = z.object({ sandboxId: SandboxId, epoch: z.int() })
-export type LoanRequest = z.infer<typeof LoanRequest>
-export const RecordingRequest = LoanRequest.extend({ name: Name })
+export const RecordingRequest = Tenancy.extend({ name: Name })
 
 export const Loan = z.object({ authority: Authority, secrets: z.array(LentSecret) })
 export type Loan = z.infer<typeof Loan>

@@ -1,5 +1,6 @@
 import { z } from 'zod'
 import { integer, Name, Path, Time } from './fields.ts'
+import { NAME_FORM } from './ids.ts'
 import { LIMITS } from './limits.ts'
 
 const SYSTEM_FOLDERS = ['/proc', '/sys', '/dev', '/run', '/etc']
@@ -19,7 +20,7 @@ const MountPath = Path.overwrite((path) => path.replace(/(?<=[^/])\/$/, ''))
   )
 
 /** An id or a name. */
-export const Reference = z.string().regex(/^[a-z0-9][a-z0-9-]{0,62}$/, 'must be an id or a name')
+export const Reference = z.string().regex(NAME_FORM, 'must be an id or a name')
 
 export const Mount = z
   .strictObject({

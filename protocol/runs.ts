@@ -13,7 +13,7 @@ import { Usage } from './usage.ts'
 
 export const RunId = z.string().regex(idPattern('run'), "must be a run's id")
 
-export const RunSandbox = CreateSandbox.extend({
+const RunSandbox = CreateSandbox.extend({
   sudo: z.boolean().default(false),
   network: Network.optional().meta({ description: 'If given, it replaces that of a named sandbox which exists.' }),
 }).meta({ id: 'RunSandbox' })
@@ -163,7 +163,7 @@ export const FollowQuery = TraceQuery.extend({ follow: Flag })
 export type FollowQuery = z.infer<typeof FollowQuery>
 
 /** The last line of a followed trace or log. */
-export const EndLine = z.object({ type: z.literal('end'), state: RunState })
+const EndLine = z.object({ type: z.literal('end'), state: RunState })
 export const FollowedLine = z.union([TraceEvent, EndLine])
 
 export const RunQueue = z.object({ concurrency: z.int(), running: z.int(), queued: z.int() }).meta({ id: 'RunQueue' })

@@ -1,12 +1,12 @@
 import { z } from 'zod'
 import { Cmd, Exit, Seconds } from './exec.ts'
-import { byteLength, integer, Name, Path, UserName } from './fields.ts'
+import { byteLength, Name, Path, Port, UserName } from './fields.ts'
 import { LIMITS } from './limits.ts'
 
 export const ServiceSettings = z
   .strictObject({
     cmd: Cmd,
-    port: integer({ min: 1, max: 65_535 }).nullish(),
+    port: Port.nullish(),
     restart: z
       .union([z.enum(['on-failure', 'always', 'never']), z.boolean()], {
         error: 'must be "on-failure" (or true), "always", or "never" (or false)',

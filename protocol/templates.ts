@@ -125,7 +125,7 @@ export const BuildError = z.object({
 })
 export type BuildError = z.infer<typeof BuildError>
 
-export const TemplateState = z.enum(['building', 'ready', 'failed'])
+const TemplateState = z.enum(['building', 'ready', 'failed'])
 
 export const Template = z
   .object({

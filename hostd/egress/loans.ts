@@ -1,6 +1,7 @@
 import type { z } from 'zod'
 import { Har } from '../../protocol/har.ts'
-import { Loan, LOAN_MS, type LoanRequest } from '../../protocol/host-network.ts'
+import type { Tenancy } from '../../protocol/host-archive.ts'
+import { Loan, LOAN_MS } from '../../protocol/host-network.ts'
 import type { WorkerClient } from '../control/worker-client.ts'
 import type { Tenant } from '../machines/records.ts'
 import { Tape } from './tape.ts'
@@ -57,7 +58,7 @@ export class Loans {
     this.#tapes.clear(projectId)
   }
 
-  #ask<Schema extends z.ZodType>(what: string, request: LoanRequest, schema: Schema): Promise<z.infer<Schema>> {
+  #ask<Schema extends z.ZodType>(what: string, request: Tenancy, schema: Schema): Promise<z.infer<Schema>> {
     return this.#worker.post(`/internal/hosts/${what}`, request, schema)
   }
 }

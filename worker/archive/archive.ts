@@ -36,7 +36,7 @@ export function grantsFor(env: Env, projectId: string, objects: StoredObject[]):
   )
 }
 
-export async function deleteKeys(bucket: R2Bucket, keys: string[]): Promise<void> {
+async function deleteKeys(bucket: R2Bucket, keys: string[]): Promise<void> {
   for (let start = 0; start < keys.length; start += DELETE_BATCH)
     await bucket.delete(keys.slice(start, start + DELETE_BATCH))
 }

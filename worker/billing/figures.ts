@@ -60,16 +60,12 @@ export function addShare(sum: Figures, line: Line, { from, to }: Days): Figures 
   return sum
 }
 
-export function costOf({ cpu, memory, storage }: Figures): number {
-  return cpu + memory + storage
-}
-
 export function toUsage(figures: Figures, storedBytes: number): Usage {
   const { cpu, memory, storage, alwaysOn, withMinimum, ...amounts } = figures
   return {
     ...amounts,
     storedBytes,
-    costMicroUsd: { cpu, memory, storage, total: costOf(figures) },
+    costMicroUsd: { cpu, memory, storage, total: cpu + memory + storage },
     comparedMicroUsd: { alwaysOn: alwaysOn + storage, withMinimum: withMinimum + storage },
   }
 }

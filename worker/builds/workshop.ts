@@ -54,6 +54,10 @@ function failureOf({ exitCode, reason }: Exit): string | null {
   return reason === 'exited' ? `exited with status ${exitCode}` : `ended by ${reason}`
 }
 
+function couldNot(what: string, failure: string, output: string): BuildFailure {
+  return new BuildFailure(`The builder could not ${what}: ${output.split('\n').at(-1) || `it ${failure}`}`, { output })
+}
+
 /** A build's commands in its builder sandbox. Each has a name, and runs once however often it is asked for. */
 export class Workshop {
   readonly shift: Shift
@@ -90,10 +94,7 @@ export class Workshop {
       const { stdout, stderr, truncated, ...exit } = await this.#launch('exec', what, cmd, ExecResult)
       const output = stderr.trim().slice(-SHOWN_LENGTH)
       const failure = failureOf(exit) ?? (truncated ? 'printed too much' : null)
-      if (failure)
-        throw new BuildFailure(`The builder could not ${what}: ${output.split('\n').at(-1) || `it ${failure}`}`, {
-          output,
-        })
+      if (failure) throw couldNot(what, failure, output)
       return stdout
     })
   }
@@ -115,10 +116,7 @@ export class Workshop {
   /** As `run`, for a command whose failure needs no more explanation than its last line. */
   async do(what: string, cmd: string[]): Promise<void> {
     const { failure, output } = await this.run(what, cmd)
-    if (failure)
-      throw new BuildFailure(`The builder could not ${what}: ${output.split('\n').at(-1) || `it ${failure}`}`, {
-        output,
-      })
+    if (failure) throw couldNot(what, failure, output)
   }
 
   async #follow(processId: string, progress: Progress, marks: RegExp | undefined, save: () => void): Promise<Exit> {

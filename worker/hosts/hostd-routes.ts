@@ -1,6 +1,7 @@
 // The routes that hostd calls. They are no part of the public API.
 import { Events, Inventory, Join, type MachineEvent, Renewal } from '../../protocol/host-api.ts'
-import { LoanRequest, RecordingRequest } from '../../protocol/host-network.ts'
+import { Tenancy } from '../../protocol/host-archive.ts'
+import { RecordingRequest } from '../../protocol/host-network.ts'
 import { readInput } from '../../protocol/parse.ts'
 import { ledgerOf } from '../billing/ledger.ts'
 import type { Env } from '../env.ts'
@@ -30,7 +31,7 @@ async function deliverEvents(env: Env, hostId: string, events: MachineEvent[]): 
   return retry
 }
 
-async function rightsOf(env: Env, host: HostRow, { sandboxId, epoch }: LoanRequest): Promise<BorrowingRights> {
+async function rightsOf(env: Env, host: HostRow, { sandboxId, epoch }: Tenancy): Promise<BorrowingRights> {
   return unwrap(await env.SANDBOXES.getByName(sandboxId).rightsOf(host.id, epoch))
 }
 
@@ -51,7 +52,7 @@ export function addHostdRoutes(app: App): void {
   })
 
   app.post('/internal/hosts/loan', async (c) => {
-    const { host, payload } = await readSigned(c, LoanRequest)
+    const { host, payload } = await readSigned(c, Tenancy)
     const { projectId, route, secrets } = await rightsOf(c.env, host, payload)
     return c.json(await c.env.PROJECTS.getByName(projectId).lend(projectId, route, secrets))
   })

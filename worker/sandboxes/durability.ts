@@ -15,8 +15,12 @@ const BLOBS_OF: Record<Part, (manifest: Manifest) => Blob[]> = {
   image: ({ image }) => [image],
 }
 
+export function isTenant(record: SandboxRecord | undefined, hostId: string, epoch: number): boolean {
+  return record?.host?.id === hostId && record.epoch === epoch
+}
+
 export function requireTenant(record: SandboxRecord, hostId: string, epoch: number): void {
-  if (record.host?.id !== hostId || record.epoch !== epoch)
+  if (!isTenant(record, hostId, epoch))
     throw new ApiError('stale_epoch', 'This host does not have the sandbox in its present epoch.')
 }
 

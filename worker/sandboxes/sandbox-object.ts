@@ -20,7 +20,7 @@ import { withService } from '../services/plan.ts'
 import { loadOf } from '../usage/load.ts'
 import { type Operation, perform, type SandboxRequest } from './actions.ts'
 import type { Birth } from './birth.ts'
-import { requireTenant } from './durability.ts'
+import { isTenant, requireTenant } from './durability.ts'
 import { SandboxParts } from './parts.ts'
 import { touchesShape } from './patch.ts'
 import { Provisioning } from './provisioning.ts'
@@ -223,7 +223,8 @@ export class SandboxObject extends DurableObject<Env> {
     const record = this.#store.recordIfAny
     if (!record || record.stage === 'deleting') return false
     if (event.deleted) await takeLastEvent(this.#parts, hostId, event)
-    if (event.deleted || !this.#isTenant(hostId, event.status.epoch) || !record.host?.hasArrived) return true
+    if (event.deleted || !isTenant(this.#store.recordIfAny, hostId, event.status.epoch) || !record.host?.hasArrived)
+      return true
     this.#store.observe(event.status)
     this.#store.update({})
     this.#settings.catchUp()
@@ -255,13 +256,14 @@ export class SandboxObject extends DurableObject<Env> {
 
   /** From Placement, as is the next. */
   hostLost(hostId: string, epoch: number): void {
-    if (this.#isTenant(hostId, epoch)) this.#parts.moves.lose(`its host ${this.#store.record.host?.name} was lost`)
+    if (isTenant(this.#store.recordIfAny, hostId, epoch))
+      this.#parts.moves.lose(`its host ${this.#store.record.host?.name} was lost`)
   }
 
   /** False if the sandbox is not on that host, and is not on its way there either. */
   async evacuate(hostId: string, epoch: number): Promise<boolean> {
     const { moves, lifecycle } = this.#parts
-    if (!this.#isTenant(hostId, epoch)) return moves.isArriving
+    if (!isTenant(this.#store.recordIfAny, hostId, epoch)) return moves.isArriving
     const { id, stage } = this.#store.record
     try {
       if (stage !== 'live') return true
@@ -304,11 +306,6 @@ export class SandboxObject extends DurableObject<Env> {
     })
     const after = this.#store.recordIfAny
     if (after && !hasUnfinishedWork(after)) await this.#parts.watchExpiry()
-  }
-
-  #isTenant(hostId: string, epoch: number): boolean {
-    const record = this.#store.recordIfAny
-    return record?.host?.id === hostId && record.epoch === epoch
   }
 
   #asTenant<Value>(

@@ -12,7 +12,7 @@ const CLOSED_PULL_REQUEST: Filter = { events: ['pull_request'], actions: ['close
 const HASH_LENGTH = 12
 
 /** The part that the delivery does not fit, or null. */
-export function misfit({ events, actions, match = {} }: Filter, event: string | null, payload: unknown): string | null {
+function misfit({ events, actions, match = {} }: Filter, event: string | null, payload: unknown): string | null {
   const isAmong = (value: unknown, wanted: unknown): boolean => [wanted].flat().includes(value ?? null)
   if (events && !isAmong(event, events)) return 'events'
   if (actions && !isAmong(valueAt(payload, '/action'), actions)) return 'actions'
