@@ -9,6 +9,7 @@ const NEEDS = new Map([
   ['catnap demo', []],
   ['catnap doctor', []],
   ['host install', []],
+  ['host upgrade', []],
   ['catnap deploy', ['--worker-only']],
 ])
 

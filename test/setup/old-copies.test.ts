@@ -6,7 +6,7 @@ import path from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { removeOldCopies, USE_STAMP } from '../../setup/old-copies.ts'
 
-test('a copy is kept while it is recent, or a process or a unit names it', async () => {
+test('a copy is kept while it is recent, or a process runs from it', async () => {
   using scratch = fs.mkdtempDisposableSync(path.join(os.tmpdir(), 'catnap-copies-'))
   const parent = path.join(scratch.path, 'packages')
   const copy = (name, unusedDays) => {
@@ -20,11 +20,10 @@ test('a copy is kept while it is recent, or a process or a unit names it', async
   copy('copy-recent', 6)
   copy('copy-forgotten', 8)
   fs.mkdirSync(path.join(parent, 'partial-killed'))
-  fs.writeFileSync(path.join(scratch.path, 'hostd.service'), `ExecStart=node ${copy('copy-in-a-unit', 90)}\n`)
   const child = spawn('cat', ['-', copy('copy-running', 90)])
   onTestFinished(() => void child.kill())
   await once(child, 'spawn')
 
-  removeOldCopies(parent, scratch.path)
-  expect(fs.readdirSync(parent)).toEqual(['copy-in-a-unit', 'copy-recent', 'copy-running'])
+  removeOldCopies(parent)
+  expect(fs.readdirSync(parent)).toEqual(['copy-recent', 'copy-running'])
 })
