@@ -1,9 +1,10 @@
 // `npm test`, `npm run test:long` and `npm run test:kvm`. Further arguments go to vitest, and then it runs alone.
-import { spawn } from 'node:child_process'
+import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import fs from 'node:fs'
 import os from 'node:os'
 import path from 'node:path'
+import manifest from '../package.json' with { type: 'json' }
 import { findOrInstallGo, goEnvironment, installSystemPackages } from '../setup/toolchain.ts'
 
 const root = path.resolve(import.meta.dirname, '..')
@@ -27,6 +28,8 @@ const totals = { passed: 0, failed: 0 }
 const isRoot = process.getuid() === 0
 const ADDRESSES = ['203.0.113.7/32', '203.0.113.8/32', '2001:db8::7/128']
 const PREPARE = ['ip link set lo up', ...ADDRESSES.map((address) => `ip address add ${address} dev lo`)]
+// The manual's examples call servers on port 443.
+if (!isRoot) PREPARE.push('echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start')
 const IN_NAMESPACE = [
   ...(isRoot ? [] : ['--map-current-user', '--keep-caps']),
   '--net',
@@ -90,6 +93,13 @@ async function testTypeScript(projects, tags) {
   count(ok, numPassedTests, numFailedTests)
 }
 
+/** test/long/install.test.ts installs offline. Set-up has cached all but what npm asks about a package's dependencies. */
+function fillNpmCache() {
+  using folder = fs.mkdtempDisposableSync(path.join(os.tmpdir(), 'catnap-npm-'))
+  fs.writeFileSync(path.join(folder.path, 'package.json'), JSON.stringify({ dependencies: manifest.dependencies }))
+  execFileSync('npm', ['install', '--prefer-offline', '--no-audit', '--loglevel=error'], { cwd: folder.path })
+}
+
 installSystemPackages([
   'iproute2',
   'git',
@@ -97,6 +107,7 @@ installSystemPackages([
   'busybox-static',
   ...(isLong && !process.env.CATNAP_CHROMIUM ? ['chromium'] : []),
 ])
+if (isLong) fillNpmCache()
 if (isKvm) {
   await testTypeScript(['kvm'])
 } else if (filters.length > 0) await testTypeScript(isLong ? ['long'] : ['unit', 'e2e'])

@@ -54,10 +54,10 @@ export function useConnectedPlatform(flags = () => []) {
 }
 
 /** Listens on every address until the test ends. `sockets` are those that it has accepted. */
-export async function listen(server) {
+export async function listen(server, port = 0) {
   const sockets = []
   server.on('connection', (socket) => sockets.push(socket.on('error', () => {})))
-  await once(server.listen(0, '::'), 'listening')
+  await once(server.listen(port, '::'), 'listening')
   onTestFinished(() => {
     for (const socket of sockets) socket.destroy()
     server.close()
@@ -72,7 +72,7 @@ export function tcpServer(onSocket) {
 /** `requests` are those that it has had, each with its `body`. `url` gives its address under a name. */
 export async function webServer(
   handle = (_, response) => response.end('hello'),
-  { secure = true, issuer = authority } = {},
+  { secure = true, issuer = authority, port = 0 } = {},
 ) {
   const requests = []
   const onRequest = (request, response) => {
@@ -85,7 +85,10 @@ export async function webServer(
   }
   const contextFor = async (name) => tls.createSecureContext(await issueLeaf(issuer, name))
   const SNICallback = (name, done) => void contextFor(name).then((context) => done(null, context))
-  const server = await listen(secure ? https.createServer({ SNICallback }, onRequest) : http.createServer(onRequest))
+  const server = await listen(
+    secure ? https.createServer({ SNICallback }, onRequest) : http.createServer(onRequest),
+    port,
+  )
   const url = (host, rest = '/') => `${secure ? 'https' : 'http'}://${host}:${server.port}${rest}`
   return Object.assign(server, { requests, url })
 }

@@ -3,6 +3,8 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { runProgram } from '../e2e/clients.ts'
+import { blockWith, fill } from '../manual/blocks.ts'
+import { startShell } from '../manual/shell.ts'
 import { compileAgainstSdk, copySources, pack, ROOT, run } from '../packing.ts'
 
 const SHARED = process.env.CATNAP_CACHE
@@ -17,7 +19,13 @@ function newcomer() {
     fs.symlinkSync(path.join(SHARED, name), path.join(cache, name))
   const PATH = process.env.PATH.split(':').filter((folder) => !folder.startsWith(SHARED) && !folder.startsWith(ROOT))
   const own = Object.entries(process.env).filter(([name]) => !/^(npm_(?!config_cache)|CATNAP_|NODE_COMPILE)/.test(name))
-  const env = { ...Object.fromEntries(own), PATH: PATH.join(':'), CATNAP_CACHE: cache, npm_config_offline: 'true' }
+  const env = {
+    ...Object.fromEntries(own),
+    PATH: PATH.join(':'),
+    CATNAP_CACHE: cache,
+    CATNAP_HOME: path.join(scratch, 'home'),
+    npm_config_offline: 'true',
+  }
   return { scratch, project, cache, env, shell: (script) => runProgram('bash', ['-ec', script], { cwd: project, env }) }
 }
 
@@ -26,7 +34,10 @@ const DEMONSTRATED = { status: 0, stdout: expect.stringMatching(/woke from froze
 test('from a packed file: the SDK comes alone, clients set up no host, and the demo runs', async () => {
   const { scratch, project, cache, shell } = newcomer()
   const installed = await shell(`echo {} >package.json; npm install ${pack(scratch).tarball}; ls node_modules`)
-  expect(installed).toMatchObject({ status: 0, stdout: expect.stringMatching(/\ncatnap-sandbox\nzod\n$/) })
+  expect(installed, installed.stderr).toMatchObject({
+    status: 0,
+    stdout: expect.stringMatching(/\ncatnap-sandbox\nzod\n$/),
+  })
   expect(installed.stderr).not.toContain('EBADENGINE')
   expect(compileAgainstSdk(project)).toBe('')
 
@@ -46,17 +57,36 @@ test('from a packed file: the SDK comes alone, clients set up no host, and the d
   expect((await shell(fingerprint)).stdout).toBe(before.stdout)
 })
 
-test('from git, globally: the demo runs', async () => {
-  const { scratch, shell } = newcomer()
-  const repository = path.join(scratch, 'repository')
-  copySources(repository)
-  run(repository, [
+function repositoryIn(scratch) {
+  const folder = path.join(scratch, 'repository')
+  copySources(folder)
+  run(folder, [
     'sh',
     '-ec',
     'git init -q; git add .; git -c user.name=test -c user.email=test@example.com commit -qm all',
   ])
-  const demo = await shell(
-    `npm install -g --prefix here git+file://${repository}; here/bin/catnap demo --accelerator tcg`,
+  return `file://${folder}`
+}
+
+test("from git: the README's first screen works as it is written", async () => {
+  const { scratch, project, env, shell } = newcomer()
+  fs.writeFileSync(path.join(project, 'package.json'), '{}')
+  fs.writeFileSync(path.join(project, 'example.mjs'), blockWith('README.md', 'answer.py'))
+  const commands = fill(blockWith('README.md', 'npm install'), { URL: repositoryIn(scratch) })
+  const terminal = startShell(commands, { cwd: project, env })
+  await terminal.shows(/woke from frozen[^]*woke from disk[^]*catnap is ready/)
+  expect(await shell('node example.mjs')).toMatchObject({ status: 0, stdout: '42\n\n' })
+  expect(compileAgainstSdk(project)).toBe('')
+  await terminal.interrupt()
+})
+
+test('from git, globally: the doctor sets up a host, and boots a guest', async () => {
+  const { scratch, shell } = newcomer()
+  const doctor = await shell(
+    `npm install -g --prefix here git+${repositoryIn(scratch)}; here/bin/catnap doctor --accelerator tcg`,
   )
-  expect(demo, demo.stderr).toMatchObject(DEMONSTRATED)
+  expect(doctor, doctor.stdout + doctor.stderr).toMatchObject({
+    status: 0,
+    stderr: expect.stringContaining('building the guest agent'),
+  })
 })
