@@ -20,13 +20,18 @@ async function post(env: Env, record: SandboxRecord): Promise<Receipt | null> {
   return reading && ledgerOf({ env, projectId: record.projectId }).post(reading)
 }
 
-export async function publishListing(env: Env, record: SandboxRecord): Promise<Receipt | null> {
+/** `heed` gets the ledger's answer even if D1 fails, so that a cap holds then too. */
+export async function publishListing(
+  env: Env,
+  record: SandboxRecord,
+  heed?: (receipt: Receipt | null) => void,
+): Promise<void> {
   const view = viewOf(record)
   const hardware = record.status?.hardware ? JSON.stringify(record.status.hardware) : null
   const copy = { state: view.state, json: JSON.stringify(view), hardware }
   const row = { id: record.id, projectId: record.projectId, createdAt: record.createdAtMs, ...copy }
   const listing = database(env).insert(sandboxes).values(row).onConflictDoUpdate({ target: sandboxes.id, set: copy })
-  return (await Promise.all([post(env, record), listing]))[0]
+  await Promise.all([post(env, record).then(heed), listing])
 }
 
 /** One sandbox's row in D1 and its account in the ledger, whose writes it keeps in order. */
@@ -46,7 +51,7 @@ export class Listing {
   publish(change: Partial<SandboxRecord> = {}): Promise<void> {
     return this.#writes.add(async () => {
       const record = this.#store.recordIfAny
-      if (record && record.stage !== 'deleting') this.#heed(await publishListing(this.#env, { ...record, ...change }))
+      if (record && record.stage !== 'deleting') await publishListing(this.#env, { ...record, ...change }, this.#heed)
     })
   }
 
@@ -70,7 +75,7 @@ export class Listing {
     })
   }
 
-  #heed(receipt: Receipt | null): void {
+  readonly #heed = (receipt: Receipt | null): void => {
     const record = this.#store.recordIfAny
     if (!receipt?.mustPause || !record || record.stage === 'deleting') return
     this.#store.update({ isPauseDue: true })

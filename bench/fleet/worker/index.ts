@@ -40,7 +40,7 @@ function sleeperOf(projectId: string, number: number): SandboxRecord {
 }
 
 async function perform(env: Env, { kind, projectId }: Load, number: number): Promise<void> {
-  if (kind === 'publish') return publishListing(env, sleeperOf(projectId, number)).then(() => {})
+  if (kind === 'publish') return publishListing(env, sleeperOf(projectId, number))
   const need = { size: sizeOf(SETTINGS), hardware: HARDWARE, preferred: null, avoided: [], isNew: true }
   const host = await env.PLACEMENTS.getByName(SETTINGS.region).place({ id: newId('sandbox'), epoch: 1 }, need)
   if (typeof host === 'string') throw new Error(`no host was found: ${host}`)
