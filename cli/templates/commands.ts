@@ -35,7 +35,7 @@ export function addTemplateCommands(program: Command): void {
   )
 
   command(template, 'logs <template>', "print a build's log")
-    .option('--follow', 'to the end of the build')
+    .option('-f, --follow', 'to the end of the build')
     .action(async (reference: string, { follow = false, ...options }: JsonOption & { follow?: boolean }) => {
       const texts = new Catnap().templates.logs(reference, { follow })
       if (options.json) return print(options, { text: (await Array.fromAsync(texts)).join('') }, '')
