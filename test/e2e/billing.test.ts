@@ -204,6 +204,8 @@ describe('spend caps', () => {
     const create = () => sandboxOf(catnap, { ephemeral: true, idleSeconds: 600 })
     const sleeper = await create()
     await sleeper.standby()
+    // Reading it puts its last time awake on the bill.
+    await sleeper.usage()
     const awake = await create()
     await platform.catnap.projects.update(id, { monthlySpendCapUsd: 0 })
     expect(await catnap.spend.update({ monthlySpendCapUsd: 100 })).toMatchObject({ isCapped: true, operatorCapUsd: 0 })
@@ -213,6 +215,7 @@ describe('spend caps', () => {
       stateReason: expect.stringContaining('cap'),
     })
     await expect.poll(stateOf(awake)).toBe('paused')
+    expect(await stateOf(sleeper)()).toBe('frozen')
     await sleeper.wake()
     await expect.poll(stateOf(sleeper)).toBe('paused')
     const types = async () => (await all(catnap.events.list())).map(({ type }) => type)
