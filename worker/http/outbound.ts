@@ -9,10 +9,14 @@ const TIMEOUT_MS = 15_000
 export function requirePublic(env: Env, field: string, url: string): void {
   const host = new URL(url).hostname.replaceAll(/^\[|\]$|\.$/g, '')
   const address = parseAddress(/(^|\.)localhost$/.test(host) ? '127.0.0.1' : host)
-  if (!address || address.range() === 'unicast') return
+  if (!address) return
   const opened = (env.OPEN_RANGES ?? '').split(',').map(parseRange)
-  if (!opened.some((range) => range && inRange(address, range)))
-    throw new ApiError('invalid_request', `${field}: ${host} is a private address, which the operator has not opened.`)
+  if (opened.some((range) => range && inRange(address, range))) return
+  const problem =
+    address.range() === 'unicast'
+      ? 'an IP address, and a Worker can only call a name'
+      : 'a private address, which the operator has not opened'
+  throw new ApiError('invalid_request', `${field}: ${host} is ${problem}.`)
 }
 
 /** It follows no redirect. A failure's message completes "it …". */

@@ -2,6 +2,7 @@ import { ApiError } from '../../protocol/errors.ts'
 import type { Har, Recording } from '../../protocol/har.ts'
 import { NAME_FORM } from '../../protocol/ids.ts'
 import { LIMITS } from '../../protocol/limits.ts'
+import { putBlob } from '../database/blobs.ts'
 import type { Env } from '../env.ts'
 import { Sealer } from '../secrecy/sealer.ts'
 
@@ -52,7 +53,7 @@ export class Library {
         `The project has ${LIMITS.recordingsPerProject} recordings, which is its limit.`,
       )
     const customMetadata = { entries: String(har.log.entries.length) }
-    const object = await this.#env.BLOBS.put(this.#prefix + name, await this.#sealer.seal(har), { customMetadata })
+    const object = await putBlob(this.#env.BLOBS, this.#prefix + name, await this.#sealer.seal(har), { customMetadata })
     await this.#recall()
     return this.#describe(object)
   }

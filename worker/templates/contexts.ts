@@ -4,6 +4,7 @@ import { LIMITS } from '../../protocol/limits.ts'
 import type { UploadedContext } from '../../protocol/templates.ts'
 import { toTime } from '../database/database.ts'
 import { countRows } from '../database/object-pages.ts'
+import { putBlob } from '../database/blobs.ts'
 import type { Env } from '../env.ts'
 import { Sealer } from '../secrecy/sealer.ts'
 
@@ -19,7 +20,7 @@ function sealerOf(env: Env, id: string): Sealer {
 }
 
 export async function writePart(env: Env, id: string, index: number, bytes: Uint8Array): Promise<void> {
-  await env.BLOBS.put(prefixOf(id) + index, await sealerOf(env, id).sealBytes(bytes))
+  await putBlob(env.BLOBS, prefixOf(id) + index, await sealerOf(env, id).sealBytes(bytes))
 }
 
 export async function readPart(env: Env, id: string, index: number): Promise<Uint8Array | null> {

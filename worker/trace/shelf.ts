@@ -1,3 +1,4 @@
+import { putBlob } from '../database/blobs.ts'
 import type { Sealer } from '../secrecy/sealer.ts'
 
 const IN_USE = 'shelf_v1'
@@ -33,7 +34,7 @@ export class Shelf {
     const key = this.#prefix() + name
     // First, so that a delete also finds a blob whose writer died before it could list it.
     this.#kv.put(IN_USE, true)
-    await this.#bucket.put(key, sealed)
+    await putBlob(this.#bucket, key, sealed)
     return key
   }
 
