@@ -4,6 +4,7 @@ import os from 'node:os'
 import path from 'node:path'
 import type { HostOptions } from '../protocol/host-options.ts'
 import { Slots } from '../protocol/slots.ts'
+import { within } from '../protocol/within.ts'
 import { createApp } from './api/app.ts'
 import { serve } from './api/server.ts'
 import { Evictor } from './archive/evictor.ts'
@@ -25,6 +26,7 @@ import { Fleet } from './machines/fleet.ts'
 import { FrozenCache } from './machines/frozen-cache.ts'
 import { Records } from './machines/records.ts'
 import { SPARE_BYTES, Spares } from './machines/spares.ts'
+import { serveMonitor } from './monitoring/server.ts'
 import { Bases } from './snapshots/bases.ts'
 import { Folds } from './snapshots/folds.ts'
 import { PARKED_BYTES, Restorer } from './snapshots/restorer.ts'
@@ -33,12 +35,16 @@ import { describeGaps } from './vmm/isolation.ts'
 
 const MIB = 2 ** 20
 const BACKGROUND_UPLOADS = 4
+/** The next hostd needs the rest of the lease to start. */
+const HAND_OVER_MS = 5000
 
 export interface Daemon {
   /** Resolves when the host first holds a lease. */
   ready: Promise<void>
   /** Saves every sandbox. Resolves to false if one had to be left frozen. */
   stop(): Promise<boolean>
+  /** Leaves every VM as it is, for the next hostd to adopt. The process must exit at once after it. */
+  handOver(): Promise<void>
 }
 
 /** The machine's memory, or its container's, less a tenth for the system, hostd and the VMMs themselves. */
@@ -151,10 +157,24 @@ export async function startDaemon(options: HostOptions, log: Log): Promise<Daemo
   const describe = () => ({ url, incarnation, repertoire, capacity: host.reservations.report() })
   const lease = new LeaseKeeper({ worker, fence, fleet, log, describe })
   const evictor = new Evictor(host, fleet, options.archiveSeconds)
+  await serveMonitor(options, { host, fleet, isolation: survey.isolation })
   log.info({ url, hostId: identity.hostId }, 'listening')
 
   return {
     ready: lease.start(),
+    async handOver() {
+      lease.stop()
+      evictor.stop()
+      server.close()
+      // Adoption copes with an exit at any instant, but a VM in the middle of a change may have to be restored again.
+      const settled = Promise.all(fleet.machines.map((machine) => machine.isAwake()))
+      await within(
+        HAND_OVER_MS,
+        settled.then(() => outbox.deliver()),
+      )
+      await records.flush()
+      fs.rmSync(pidFile, { force: true })
+    },
     async stop() {
       lease.stop()
       evictor.stop()

@@ -38,7 +38,7 @@ export async function surveyMachine(options: HostOptions): Promise<Survey> {
     importBootFiles(guestFiles, path.join(folder, 'guest')),
     outputOf(guestFiles.tscProgram, []).then(Number),
   ])
-  const isolation = probeIsolation(folder)
+  const isolation = probeIsolation(folder, options.cgroup)
   const tracker = options.tracksWrites ? new WriteTracker(guestFiles.native) : null
   const io = {
     ioBytesPerSecond: options.ioMiBPerSecond * 2 ** 20,

@@ -19,6 +19,11 @@ export const HostOptions = z.strictObject({
     .url()
     .refine((url) => URL.parse(url)?.pathname === '/', 'must have no path')
     .optional(),
+  /** Where it answers /health and /metrics, which take no key. Null for nowhere. */
+  monitorPort: Amount.min(1).max(65_535).nullable().default(null),
+  monitorListen: z.string().default('127.0.0.1'),
+  /** A cgroup of version 2 that has been delegated for the VMMs. Where it does not exist, theirs are at the root. */
+  cgroup: z.string().startsWith('/sys/fs/cgroup/').optional(),
   accelerator: z.enum(['auto', 'kvm', 'tcg']).default('auto'),
   cpuModel: z
     .string()
@@ -54,3 +59,7 @@ export const HostOptions = z.strictObject({
 })
 export type HostOptions = z.infer<typeof HostOptions>
 export type HostOptionsInput = z.input<typeof HostOptions>
+
+/** The options as a file, which `catnap host install` writes. */
+export const HostConfig = HostOptions.extend({ format: z.literal(1) })
+export type HostConfig = z.infer<typeof HostConfig>

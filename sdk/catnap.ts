@@ -7,6 +7,7 @@ import { Drives } from './drives.ts'
 import { Audit, Events, Webhooks } from './events.ts'
 import { Hosts, Keys, Projects } from './management.ts'
 import { Recordings, Secrets } from './named.ts'
+import { Platform } from './platform.ts'
 import { Runs } from './runs.ts'
 import { Sandboxes } from './sandboxes.ts'
 import type { SocketClass } from './session/socket.ts'
@@ -49,6 +50,7 @@ export class Catnap {
   readonly events: Events
   readonly webhooks: Webhooks
   readonly audit: Audit
+  readonly platform: Platform
   readonly #transport: Transport
   readonly #asOperator: Transport
 
@@ -78,6 +80,7 @@ export class Catnap {
     this.webhooks = new Webhooks(this.#transport)
     this.audit = new Audit(this.#transport, asOperator)
     this.#asOperator = asOperator
+    this.platform = new Platform(asOperator)
   }
 
   /** For ten minutes, whoever opens it is signed in to the dashboard with this client's API key. */

@@ -11,6 +11,7 @@ export type { Leases } from './leases.ts'
 export type { Hosts, Keys, Projects } from './management.ts'
 export type { Recordings, Secrets } from './named.ts'
 export type { AnswerOptions, SandboxNetwork } from './network.ts'
+export type { Platform } from './platform.ts'
 export type { Previews } from './previews.ts'
 export type { OutputEvent, OutputOptions, Process, Processes, StartOptions, TextEvent } from './processes.ts'
 export type { FollowOptions, Runs } from './runs.ts'
@@ -30,6 +31,7 @@ export type { Volumes } from './volumes.ts'
 
 export type { Key, NewKey, NewProject, Project, Role } from '../protocol/accounts.ts'
 export type { Prices, Spend } from '../protocol/billing.ts'
+export type { Health } from '../protocol/health.ts'
 export type { Checkpoint, Diff, FileChange, ForkInput as ForkSettings, ProcessChange } from '../protocol/checkpoints.ts'
 export type {
   CodeContext,

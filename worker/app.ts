@@ -12,6 +12,7 @@ import { addDriveRoutes } from './drives/routes.ts'
 import { addEventRoutes } from './events/routes.ts'
 import { addFileRoutes } from './files/routes.ts'
 import { addTransferRoutes } from './files/transfer-routes.ts'
+import { addHealthRoutes } from './health/routes.ts'
 import { addHostdRoutes } from './hosts/hostd-routes.ts'
 import { addHostRoutes } from './hosts/routes.ts'
 import { useCommonHeaders } from './http/common-headers.ts'
@@ -20,6 +21,7 @@ import type { App } from './http/route.ts'
 import { addKeyRoutes } from './keys/routes.ts'
 import { addLeaseRoutes } from './leases/routes.ts'
 import { addMcpRoutes } from './mcp/routes.ts'
+import { addMetricsRoutes } from './metrics/routes.ts'
 import { addNetworkRoutes } from './network/routes.ts'
 import { addPreviewRoutes } from './previews/routes.ts'
 import { addProcessRoutes } from './processes/routes.ts'
@@ -64,6 +66,8 @@ const CAPABILITIES = [
   addKeyRoutes,
   addProjectRoutes,
   addHostRoutes,
+  addHealthRoutes,
+  addMetricsRoutes,
   addHostdRoutes,
   addArchiveRoutes,
   addGuestDriveRoutes,
@@ -75,7 +79,6 @@ export function createApp(): App {
   useCommonHeaders(app)
   addDashboardRoutes(app)
   for (const addRoutes of CAPABILITIES) addRoutes(app)
-  app.get('/health', (c) => c.json({ ok: true }))
   app.openAPIRegistry.registerComponent('securitySchemes', 'apiKey', { type: 'http', scheme: 'bearer' })
   app.doc31('/openapi.json', { openapi: '3.1.0', info: { title: 'catnap', version: '1' }, security: [{ apiKey: [] }] })
 

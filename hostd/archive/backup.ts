@@ -5,6 +5,7 @@ import type { Manifest } from '../../protocol/snapshots.ts'
 import type { Log } from '../log.ts'
 import type { HostContext } from '../machines/context.ts'
 import type { Ledger } from '../machines/ledger.ts'
+import { uploads } from '../monitoring/counters.ts'
 import type { SnapshotStore } from '../snapshots/store.ts'
 import type { Upload } from './uploader.ts'
 
@@ -64,6 +65,7 @@ export class Backup {
       this.#retryMs = RETRY_MS.first
     } catch (error) {
       if (this.#closing.signal.aborted || hasCode(error, 'stale_epoch', 'not_found')) return
+      uploads.inc({ result: 'failed' })
       const level = hasCode(error, 'unavailable') ? 'warn' : 'error'
       this.#log[level]({ problem: messageOf(error) }, 'a snapshot was not uploaded')
       this.#uploadAfter(this.#retryMs)
@@ -93,6 +95,7 @@ export class Backup {
     const status = () => this.#ledger.status([])
     const manifest = await this.#host.uploader.upload({ sandboxId, projectId, epoch, store, part, status, signal })
     signal.throwIfAborted()
+    uploads.inc({ result: 'done' })
     this.#log.info({ part, ms: Math.round(performance.now() - startedMs) }, 'uploaded')
     return manifest
   }

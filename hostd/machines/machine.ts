@@ -10,6 +10,7 @@ import { remove } from '../durable-files.ts'
 import { Egress } from '../egress/egress.ts'
 import { faultPoint } from '../fault-point.ts'
 import type { Log } from '../log.ts'
+import { wakeSeconds } from '../monitoring/counters.ts'
 import { Ports } from '../ports/ports.ts'
 import type { SnapshotStore } from '../snapshots/store.ts'
 import type { Trace } from '../trace/trace.ts'
@@ -300,6 +301,8 @@ export class Machine {
     this.fetchedInMs = null
     await this.#transitions.prepare()
     this.#ledger.note({ lastWake: isFirst ? null : { from, ms, at: new Date().toISOString() } })
-    if (!isFirst) this.#log.info({ from, ms }, 'woke')
+    if (isFirst) return
+    wakeSeconds.observe({ from }, ms / 1000)
+    this.#log.info({ from, ms }, 'woke')
   }
 }

@@ -116,6 +116,10 @@ export class Records {
     return rows.map((row) => MachineEvent.parse(JSON.parse(Row.parse(row).json)))
   }
 
+  countEvents(): number {
+    return Number(this.#statement('SELECT count(*) AS count FROM outbox').get()?.count)
+  }
+
   acknowledge(events: MachineEvent[]): void {
     this.#transaction(() => {
       for (const { sandboxId, status } of events) this.#dropEvents(sandboxId, status.epoch, status.seq)

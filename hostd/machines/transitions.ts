@@ -2,6 +2,7 @@ import { ApiError, hasCode, lost, messageOf } from '../../protocol/errors.ts'
 import { canRestore } from '../../protocol/snapshots.ts'
 import { StreamReset } from '../channel/stream.ts'
 import type { Log } from '../log.ts'
+import { vmCrashes } from '../monitoring/counters.ts'
 import type { Vmm } from '../vmm/vmm.ts'
 import type { HostContext } from './context.ts'
 import type { Guest } from './guest.ts'
@@ -151,6 +152,7 @@ export class Transitions {
   async recoverIfEnded(): Promise<void> {
     const reason = this.#guest.endReason
     if (reason === null) return
+    vmCrashes.inc()
     this.#log.warn({ reason, console: (await this.#guest.vmm?.readConsole())?.slice(-2000) }, 'the VM ended')
     // Reads the meter while the VMM's cgroup is still there.
     this.#ledger.note()

@@ -62,6 +62,13 @@ function attempt(action: () => void): boolean {
   }
 }
 
+/** systemd keeps a unit's cgroup only while it has a process, and that process must make way for the controllers. */
+function moveToLeaf(cgroup: string): void {
+  fs.mkdirSync(`${cgroup}/keeper`, { recursive: true })
+  for (const pid of fs.readFileSync(`${cgroup}/cgroup.procs`, 'utf8').split('\n').filter(Boolean))
+    fs.writeFileSync(`${cgroup}/keeper/cgroup.procs`, pid)
+}
+
 async function removeWhenEmpty(folder: string): Promise<void> {
   for (let tries = 1; ; tries++) {
     try {
@@ -80,9 +87,14 @@ export class Cgroups {
   readonly version: 1 | 2 = fs.existsSync(`${ROOT}/cgroup.controllers`) ? 2 : 1
   readonly #parents = new Map<Controller, string>()
   readonly #disk: string | null
+  readonly #top: string = ROOT
 
-  constructor(name: string, stateFolder: string) {
+  constructor(name: string, stateFolder: string, delegated?: string) {
     this.#disk = diskOf(stateFolder)
+    if (this.version === 2 && delegated && fs.existsSync(delegated)) {
+      this.#top = delegated
+      attempt(() => moveToLeaf(delegated))
+    }
     for (const controller of CONTROLLERS) {
       attempt(() => this.#parents.set(controller, this.#makeParent(controller, name)))
     }
@@ -106,11 +118,11 @@ export class Cgroups {
       fs.mkdirSync(parent, { recursive: true })
       return parent
     }
-    // At the root, since a version 2 cgroup that holds a process cannot hand controllers down.
-    const parent = path.join(ROOT, name)
+    // Not below hostd's own, since a version 2 cgroup that holds a process cannot hand controllers down.
+    const parent = path.join(this.#top, name)
     fs.mkdirSync(parent, { recursive: true })
     if (controller === 'cpuacct') return parent
-    for (const folder of [ROOT, parent]) fs.writeFileSync(`${folder}/cgroup.subtree_control`, `+${controller}`)
+    for (const folder of [this.#top, parent]) fs.writeFileSync(`${folder}/cgroup.subtree_control`, `+${controller}`)
     return parent
   }
 

@@ -30,12 +30,16 @@ function canChangeOwner(folder: string): boolean {
   }
 }
 
-export function probeIsolation(stateFolder: string): Isolation {
+export function probeIsolation(stateFolder: string, delegatedCgroup?: string): Isolation {
   const namespaces =
     spawnSync('bwrap', [...NAMESPACE_FLAGS, '--ro-bind', '/', '/', 'true'], { timeout: 30_000 }).status === 0
   const name = `catnap-${createHash('sha256').update(stateFolder).digest('hex').slice(0, 12)}`
   // Without a mount namespace, a VMM with another uid could not pass through hostd's private folder.
-  return { namespaces, ownUid: namespaces && canChangeOwner(stateFolder), cgroups: new Cgroups(name, stateFolder) }
+  return {
+    namespaces,
+    ownUid: namespaces && canChangeOwner(stateFolder),
+    cgroups: new Cgroups(name, stateFolder, delegatedCgroup),
+  }
 }
 
 export function describeGaps({ namespaces, ownUid, cgroups }: Isolation): string[] {

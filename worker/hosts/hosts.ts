@@ -88,7 +88,7 @@ export async function requireHost(env: Env, idOrName: string): Promise<HostRow> 
   return row
 }
 
-async function withLeases(env: Env, rows: HostRow[]): Promise<Host[]> {
+export async function withLeases(env: Env, rows: HostRow[]): Promise<Host[]> {
   const leases = new Map<string, LeasedHost>()
   for (const region of new Set(rows.map((row) => row.region))) {
     for (const lease of await env.PLACEMENTS.getByName(region).hosts()) leases.set(lease.id, lease)
