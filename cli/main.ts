@@ -12,6 +12,7 @@ import { addEventCommands } from './commands/events.ts'
 import { addExecCommands } from './commands/exec.ts'
 import { addFileCommands } from './commands/files.ts'
 import { addGrantCommands } from './commands/grants.ts'
+import { addHealthCommands } from './commands/health.ts'
 import { addHostCommands } from './commands/hosts.ts'
 import { addManagementCommands } from './commands/management.ts'
 import { addMcpCommand } from './commands/mcp.ts'
@@ -25,6 +26,7 @@ import { addStorageCommands } from './commands/storage.ts'
 import { addUpCommand } from './commands/up.ts'
 import { addCopyCommand } from './copy/command.ts'
 import { addDemoCommand } from './demo/command.ts'
+import { addDeployCommand } from './deploy/command.ts'
 import { FAILED_STATUS } from './foreground.ts'
 import { isLeaving, leave } from './leaving.ts'
 import { printable } from './output.ts'
@@ -75,6 +77,8 @@ addBillingCommands(program)
 addEventCommands(program)
 addManagementCommands(program)
 addHostCommands(program)
+addHealthCommands(program)
+addDeployCommand(program)
 
 function report(error: unknown): void {
   const isUsage = error instanceof CommanderError

@@ -1,34 +1,11 @@
-import { execFile } from 'node:child_process'
-import fs from 'node:fs'
-import path from 'node:path'
-import { promisify } from 'node:util'
 import type { Command } from 'commander'
 import { messageOf } from '../../protocol/errors.ts'
 import type { HostOptionsInput } from '../../protocol/host-options.ts'
-import { Check } from '../../protocol/hosts.ts'
+import type { Check } from '../../protocol/hosts.ts'
 import { Catnap } from '../../sdk/index.ts'
+import { checkHosting } from '../hosting-check.ts'
 import { command, type JsonOption, print, table } from '../output.ts'
-import { inPackage, scratchParent } from '../paths.ts'
 import { acceleratorOption } from './up.ts'
-
-async function checkHosting(accelerator: HostOptionsInput['accelerator']): Promise<Check[]> {
-  await using folder = await fs.promises.mkdtempDisposable(path.join(scratchParent(), 'doctor-'))
-  const guestFiles = inPackage('dist/guest.json')
-  // The doctor's hostd joins nothing, so the URL is never used.
-  const options: HostOptionsInput = {
-    name: 'doctor',
-    folder: folder.path,
-    workerUrl: 'http://localhost',
-    guestFiles,
-    accelerator,
-  }
-  const { stdout } = await promisify(execFile)(process.execPath, [
-    inPackage('hostd/main.ts'),
-    'doctor',
-    JSON.stringify(options),
-  ])
-  return Check.array().parse(JSON.parse(stdout))
-}
 
 async function checkApi(): Promise<Check> {
   try {
@@ -45,7 +22,7 @@ export function addDoctorCommand(program: Command): void {
     .addOption(acceleratorOption())
     .action(async (options: JsonOption & Pick<HostOptionsInput, 'accelerator'>) => {
       const node: Check = { name: 'node', status: 'ok', detail: process.version }
-      const checks = [node, ...(await checkHosting(options.accelerator)), await checkApi()]
+      const checks = [node, ...(await checkHosting({ accelerator: options.accelerator })), await checkApi()]
       const ok = checks.every(({ status }) => status !== 'failed')
       print(options, { ok, checks }, table(checks.map(({ name, status, detail }) => [status, name, detail])))
       process.exitCode = ok ? 0 : 1

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Command } from 'commander'
 import { Catnap, type HostStatus } from '../../sdk/index.ts'
+import { addInstallCommands } from '../host-install/commands.ts'
 import { command, type JsonOption, print, printable, printList } from '../output.ts'
 import { parseNumber } from '../values.ts'
 
@@ -34,6 +35,7 @@ async function drain(
 
 export function addHostCommands(program: Command): void {
   const host = program.command('host').description('manage hosts, as the operator')
+  addInstallCommands(host)
 
   command(host, 'add <name>', 'add a host, and get the token that its hostd joins with')
     .option('--region <name>', 'its region')

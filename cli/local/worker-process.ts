@@ -12,7 +12,9 @@ const stopRequested = new Promise((resolve) =>
   process.connected ? process.once('disconnect', resolve) : resolve(null),
 )
 try {
-  const runtime = await startRuntime(settings, inPackage('dist/worker/index.js'))
+  // Tests run the bundle inside a wrapper that holds it to Cloudflare's limits.
+  const script = process.env.CATNAP_WORKER_SCRIPT ?? inPackage('dist/worker/index.js')
+  const runtime = await startRuntime(settings, script)
   const url = await runtime.ready
   fs.writeFileSync(path.join(settings.folder, 'pid'), `${process.pid}\n`)
   if (process.connected) process.send?.(Number(url.port || 80))
