@@ -6,6 +6,7 @@ import os from 'node:os'
 import path from 'node:path'
 import manifest from '../package.json' with { type: 'json' }
 import { findOrInstallGo, goEnvironment, installSystemPackages } from '../setup/toolchain.ts'
+import { unpackPromtool } from './deploy/promtool.ts'
 
 const root = path.resolve(import.meta.dirname, '..')
 const cache = process.env.CATNAP_CACHE
@@ -105,9 +106,11 @@ installSystemPackages([
   'git',
   'docker-registry',
   'busybox-static',
+  'systemd',
   ...(isLong && !process.env.CATNAP_CHROMIUM ? ['chromium'] : []),
 ])
 if (isLong) fillNpmCache()
+env.PATH += `:${unpackPromtool(cache)}`
 if (isKvm) {
   await testTypeScript(['kvm'])
 } else if (filters.length > 0) await testTypeScript(isLong ? ['long'] : ['unit', 'e2e'])

@@ -42,7 +42,7 @@ export function addInstallCommands(host: Command): void {
     .option('--url <url>', "where the Worker reaches this host: the tunnel's public hostname")
     .option('--join-token-file <file>', 'holds the token from `catnap host add` (default: $CATNAP_JOIN_TOKEN)')
     .option('--tunnel-token-file <file>', "holds the tunnel's token (default: $TUNNEL_TOKEN)")
-    .option('--cloudflared <path>', 'where cloudflared is (default: in /usr/local/bin or /usr/bin)')
+    .option('--cloudflared <path>', 'where cloudflared is (default: in /usr/local/bin, /usr/bin or the PATH)')
     .option('--no-tunnel', 'the Worker reaches this host in some other way')
     .option(
       '--port <n>',

@@ -103,11 +103,13 @@ export function readToken(file: string | undefined, variable: string): string | 
 }
 
 export function findCloudflared(target: Target, given: string | undefined): string {
-  const candidates = given ? [path.resolve(given)] : ['/usr/local/bin/cloudflared', '/usr/bin/cloudflared']
+  const onPath = target.isThisMachine ? (process.env.PATH ?? '').split(':').filter((each) => path.isAbsolute(each)) : []
+  const usual = ['/usr/local/bin', '/usr/bin', ...onPath].map((folder) => path.join(folder, 'cloudflared'))
+  const candidates = given ? [path.resolve(given)] : usual
   const found = candidates.find((file) => fs.statSync(target.at(file), { throwIfNoEntry: false })?.isFile())
   if (found) return found
   throw new Error(
-    `cloudflared is not at ${candidates.join(' or ')}, and catnap does not install it. Get it from ` +
+    `cloudflared is not ${given ? `at ${given}` : 'installed'}, and catnap does not install it. Get it from ` +
       'https://pkg.cloudflare.com, name it with --cloudflared, or give --no-tunnel if the Worker has another way in.',
   )
 }

@@ -7,6 +7,7 @@ import { DatabaseSync } from 'node:sqlite'
 import { afterAll, beforeAll, expect, onTestFinished, vi } from 'vitest'
 import { listBucket } from '../../bench/bucket.ts'
 import { Catnap } from '../../sdk/index.ts'
+import { VIOLATION } from '../cloudflare/limits.ts'
 
 export const CATNAP = path.resolve(import.meta.dirname, '../../bin/catnap')
 export const SMALL = { memoryMiB: 256, diskMiB: 1024 }
@@ -33,7 +34,7 @@ export function isAlive(pid) {
  * Booting a base takes longer than most tests, so the hosts of each platform get those that earlier ones in the
  * same run have built. hostd checks their hashes, as it does those of its own.
  */
-function shareBases(from, to) {
+export function shareBases(from, to) {
   for (const name of fs.globSync('base-*', { cwd: from }).filter((each) => !fs.existsSync(path.join(to, each)))) {
     fs.mkdirSync(path.join(to, name))
     for (const file of fs.readdirSync(path.join(from, name)))
@@ -96,6 +97,8 @@ export class Platform {
       console.log(`The platform logged: ${errors.map((line) => JSON.stringify(line).slice(0, 600)).join('\n')}`)
     shareBases(this.hostPath('bases'), process.env.CATNAP_TEST_BASES)
     fs.rmSync(this.scratch, { recursive: true, force: true })
+    const violation = errors.map((line) => JSON.stringify(line)).find((line) => VIOLATION.test(line))
+    if (violation) throw new Error(`The Worker would have failed on Cloudflare: ${violation}`)
   }
 
   /** A plain HTTP call, with no retries. */

@@ -49,6 +49,23 @@ export default {
     dashboardLink: async (reader, text) => expectSignsIn(reader, (await reader.js(text)).url),
   },
 
+  'docs/deployment.md': {
+    '--print-env': 'test/deploy/deploy.test.ts runs it, against a stand-in for Cloudflare',
+    'host install': 'it needs KVM; test/deploy/host-install.test.ts runs it as far as its refusal to emulate',
+  },
+
+  'docs/upgrades.md': {
+    '--dry-run': 'test/long/deploy.test.ts runs it, against a stand-in for Cloudflare',
+    'host upgrade': 'test/e2e/operations.test.ts runs it, with a stand-in for systemd',
+  },
+
+  'docs/monitoring.md': { 'catnap health': 'test/e2e/operations.test.ts runs it, beside an installed host' },
+
+  'docs/backup.md': {
+    umask: 'test/e2e/operations.test.ts runs it, on a platform that it has stopped',
+    '-xpf': 'test/e2e/operations.test.ts runs it, and starts the copy',
+  },
+
   'docs/hosts.md': {
     async 'host add'(reader, text) {
       reader.token = /catnap_join_\w+/.exec(await reader.sh(text))[0]
