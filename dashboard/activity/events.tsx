@@ -10,7 +10,7 @@ import { Webhooks } from './webhooks.tsx'
 
 const COLUMNS: Column<ProjectEvent>[] = [
   { title: 'Event', cell: ({ type }) => <Badge state={type.slice(type.indexOf('.') + 1)} text={type} /> },
-  { title: 'What happened', kind: 'text', cell: ({ message }) => message },
+  { title: 'Message', kind: 'text', cell: ({ message }) => message },
   { title: 'Sandbox', cell: ({ sandboxId }) => sandboxId && <ItemLink section="sandboxes" id={sandboxId} /> },
   { title: 'When', kind: 'number', cell: ({ at }) => <Time at={at} /> },
 ]

@@ -35,7 +35,7 @@ function figuresOf({ items, isCut }: Listed<Sandbox>): Figure[] {
   return [
     { label: 'Sandboxes', value: count(items.length), note: isCut ? 'the newest; there are more' : 'in this list' },
     { label: 'Awake', tone: 'good', value: count(awake.length), note: `${memoryOf(awake)} of memory` },
-    { label: 'Asleep', tone: 'frozen', value: count(asleep.length), note: `${memoryOf(asleep)} of memory kept` },
+    { label: 'Asleep', tone: 'frozen', value: count(asleep.length), note: `${memoryOf(asleep)} of memory` },
     {
       label: 'Paused or stopped',
       tone: 'warn',

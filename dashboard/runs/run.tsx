@@ -4,7 +4,7 @@ import { useAccount } from '../data/account.ts'
 import { download } from '../data/download.ts'
 import { readTail } from '../data/tail.ts'
 import { useQuery } from '../data/use-query.ts'
-import { count, dollars, duration, NONE, plainText, plural, score, textOf } from '../format.ts'
+import { count, dollars, duration, plainText, plural, score, textOf } from '../format.ts'
 import { Button } from '../ui/button.tsx'
 import { DialogButton } from '../ui/dialog.tsx'
 import { Card, Figures, Page, Tabs } from '../ui/page.tsx'
@@ -90,12 +90,15 @@ function Detail({ run, tab, onChange }: { run: Run; tab: (typeof TABS)[number]; 
           {
             label: 'Took',
             value: duration(run.durationMs),
-            note: usage ? `${duration(usage.activeCpuMs)} of CPU` : undefined,
+            note: run.exitCode === null ? 'no exit code' : `exit code ${run.exitCode}`,
           },
           { label: 'Steps', value: count(run.steps), note: plural(run.requests, 'request') },
-          { label: 'Exit code', value: String(run.exitCode ?? NONE), note: plural(findings.length, 'finding') },
-          { label: 'Score', value: score(run.score), note: 'by its validator' },
-          { label: 'Cost', value: dollars(usage?.costMicroUsd.total ?? null), note: 'of its sandbox, while it ran' },
+          { label: 'Score', value: score(run.score), note: plural(findings.length, 'finding') },
+          {
+            label: 'Cost',
+            value: dollars(usage?.costMicroUsd.total ?? null),
+            note: usage ? `${duration(usage.activeCpuMs)} of CPU` : 'known at its end',
+          },
         ]}
       />
       <Tabs base={['runs', id]} names={TABS} current={tab} />

@@ -43,7 +43,7 @@ export function HeldConnections({ held, namesSandbox, onAnswered }: HeldProps): 
                 Deny
               </Button>
               <Button onPress={() => network.approve(id, { rememberSeconds: REMEMBER_SECONDS }).finally(onAnswered)}>
-                Approve host for 10 min
+                Trust for 10 min
               </Button>
               <Button kind="primary" onPress={() => network.approve(id).finally(onAnswered)}>
                 Approve

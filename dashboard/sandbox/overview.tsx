@@ -22,11 +22,11 @@ function Counters({ sandbox }: { sandbox: Sandbox }): VNode {
               value: duration(standbyMs),
               note: `${standbyMs > 0 ? percent(standbyMs / (standbyMs + runningMs)) : NONE} of its time`,
             },
-            { label: 'Stored', value: bytes(storedBytes), note: 'shared layers count once' },
+            { label: 'Stored', value: bytes(storedBytes), note: 'at present' },
             {
               label: 'Cost',
               value: dollars(costMicroUsd.total),
-              note: `${dollars(comparedMicroUsd.alwaysOn)} if always on`,
+              note: `${dollars(comparedMicroUsd.alwaysOn)} always on`,
             },
           ]}
         />

@@ -5,6 +5,8 @@ import type { Screen } from './xterm.ts'
 
 /** So also the longest that an open session outlives its key, or a sign-out in another browser. */
 export const TOKEN_SECONDS = 300
+/** Keys wait this long for a prompt. Before it, the guest's terminal would echo them, and then the shell again. */
+const PROMPT_MS = 3000
 
 export type ShellStatus =
   { phase: 'idle' | 'connecting' | 'connected' | 'reconnecting' } | { phase: 'ended' | 'failed'; why: string }
@@ -24,7 +26,8 @@ export class Shell {
     this.#onStatus = onStatus
     screen.xterm.onData((data) => {
       screen.fit()
-      if (!this.#typeahead.type(data)) void this.connect()
+      this.#typeahead.type(data)
+      void this.connect()
     })
   }
 
@@ -41,7 +44,7 @@ export class Shell {
     this.#screen.xterm.options.disableStdin = !canType
   }
 
-  /** Resolves when the shell has ended. */
+  /** Does nothing while there is a shell. */
   async connect(): Promise<void> {
     if (this.#isInUse) return
     this.#isInUse = true
@@ -87,7 +90,10 @@ export class Shell {
       get cols() {
         return xterm.cols
       },
-      write: (data, done) => xterm.write(data, done),
+      write: (data, done) => {
+        if (data.length > 0) this.#typeahead.setHeld(false)
+        xterm.write(data, done)
+      },
       onData: this.#typeahead.onData,
       onBinary: xterm.onBinary,
       onResize: xterm.onResize,
@@ -95,6 +101,7 @@ export class Shell {
     const processId = await this.#earlierShell()
     // The last program may have left modes on, and a shell that is joined shows its scrollback again.
     xterm.reset()
+    this.#typeahead.setHeld(true)
     let isAttached = false
     const terminal = await this.#sandbox.attachTerminal(screen, {
       processId,
@@ -105,6 +112,7 @@ export class Shell {
         isAttached && this.#onStatus({ phase: isConnected ? 'connected' : 'reconnecting' }),
     })
     isAttached = true
+    setTimeout(() => this.#typeahead.setHeld(false), PROMPT_MS)
     sessionStorage.setItem(this.#item, terminal.processId)
     this.#onStatus({ phase: 'connected' })
     const exit = await terminal.ended

@@ -78,7 +78,7 @@ export function Terminal({ sandbox, isShown }: { sandbox: Sandbox; isShown: bool
               void shell?.connect()
             }}
           >
-            {state === 'standby' ? 'Wake and connect' : 'Connect'}
+            Connect
           </Button>
         )}
       </div>

@@ -2,16 +2,20 @@ import type { TerminalScreen } from '../../sdk/index.ts'
 
 type Listener = (data: string | Uint8Array) => void
 
-/** Keeps what is typed while no shell is connected, and gives it, in order, to the one that connects. */
+/** Keeps what is typed while no shell is ready for it, and gives it, in order, to the next one that is. */
 export class Typeahead {
   #waiting: (string | Uint8Array)[] = []
   #listener: Listener | null = null
+  #isHeld = false
 
-  /** Says whether a shell took it. */
-  type(data: string | Uint8Array): boolean {
-    if (this.#listener) this.#listener(data)
-    else this.#waiting.push(data)
-    return this.#listener !== null
+  type(data: string | Uint8Array): void {
+    this.#waiting.push(data)
+    this.#pass()
+  }
+
+  setHeld(isHeld: boolean): void {
+    this.#isHeld = isHeld
+    this.#pass()
   }
 
   /** After a failure, so that old keys do not run in a later shell. */
@@ -21,11 +25,15 @@ export class Typeahead {
 
   readonly onData: TerminalScreen['onData'] = (listener) => {
     this.#listener = listener
-    for (const data of this.#waiting.splice(0)) listener(data)
+    this.#pass()
     return {
       dispose: () => {
         if (this.#listener === listener) this.#listener = null
       },
     }
+  }
+
+  #pass(): void {
+    if (this.#listener && !this.#isHeld) for (const data of this.#waiting.splice(0)) this.#listener(data)
   }
 }

@@ -18,7 +18,7 @@ function figuresOf(savings: Savings, activeCpuMs: number): Figure[] {
     alwaysOnMicroUsd > 0 ? `${percent(savedMicroUsd / alwaysOnMicroUsd)} less than always on` : 'against always on'
   return [
     { label: 'Cost', value: dollars(costMicroUsd), note: 'in this period' },
-    { label: 'Saved by standby', value: dollars(savedMicroUsd), note: share },
+    { label: 'Saved', value: dollars(savedMicroUsd), note: share },
     { label: 'Awake', tone: 'good', value: duration(runningMs), note: `${duration(activeCpuMs)} of CPU` },
     { label: 'Asleep', tone: 'frozen', value: duration(standbyMs), note: `${percent(idleRatio ?? 0)} of the time` },
   ]

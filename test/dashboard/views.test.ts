@@ -116,16 +116,17 @@ test('only the one host that the default refused can be allowed', () => {
 
 test('keys reach a shell once and in order, whenever it connects', async () => {
   await fc.assert(
-    fc.property(fc.array(fc.option(fc.string())), (moves) => {
+    fc.property(fc.array(fc.oneof(fc.string(), fc.boolean(), fc.constant(null))), (moves) => {
       const [typeahead, got] = [new Typeahead(), []]
       const connect = () => typeahead.onData((data) => got.push(data))
       let shell = null
-      for (const keys of moves) {
-        if (keys !== null) typeahead.type(keys)
+      for (const move of [...moves, false]) {
+        if (typeof move === 'string') typeahead.type(move)
+        else if (move !== null) typeahead.setHeld(move)
         else shell = shell ? shell.dispose() : connect()
       }
       if (!shell) connect()
-      expect(got).toEqual(moves.filter((keys) => keys !== null))
+      expect(got).toEqual(moves.filter((move) => typeof move === 'string'))
     }),
   )
 })

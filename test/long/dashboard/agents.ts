@@ -52,6 +52,7 @@ export function testAgents(platform, visitors) {
       cases: [{ name: 'broken order' }, { name: 'late order' }],
     })
     await follow('Refund prompt, second draft')
+    await catnap.simulations.wait(id)
     await shows('4 of 4 runs have ended')
     await shows('complete', page.locator('.title'))
     await shows(/baseline[^]*100%[^]*0\.75[^]*2 of 2 succeeded[^]*Cost\s+\$0\.0*[1-9]/, card('today'))

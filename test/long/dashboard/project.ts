@@ -121,7 +121,7 @@ export function testProject(platform, visitors) {
 
   test('a page says when it cannot reach the platform, recovers by itself, and keeps its theme', async () => {
     const { page, open, shows, follow, button, expectSound, tolerates } = await visitors.inNewProject()
-    tolerates('ERR_INTERNET_DISCONNECTED')
+    tolerates(/ERR_INTERNET_DISCONNECTED/)
     await page.context().setOffline(true)
     await shows('This may be out of date')
     await follow('Runs')

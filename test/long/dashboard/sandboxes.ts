@@ -15,7 +15,7 @@ export function testSandboxes(platform, visitors) {
   test('the fleet follows states live, filters, and creates, stops and deletes a sandbox', async () => {
     const { page, catnap, sandbox, shows, row, button, follow, submit, dialog, expectSound, tolerates } =
       await visitors.inNewProject()
-    tolerates('400|404')
+    tolerates(/status of 40[04]/)
     await expectSound('fleet-empty')
     const web = await sandbox({ name: 'storefront', labels: { team: 'web', branch: 'checkout-v2' } })
     const others = []
@@ -77,6 +77,12 @@ export function testSandboxes(platform, visitors) {
     await own.standby()
     await sh(own, `echo '${MARKUP}'`)
     const expectStillAsleep = await putToSleep(own, 'disk')
+    await page.addInitScript(() => {
+      window.sockets = []
+      window.WebSocket = new Proxy(WebSocket, {
+        construct: (Socket, given) => window.sockets[window.sockets.push(new Socket(...given)) - 1],
+      })
+    })
     await open('sandboxes/storefront')
     const tabs = {
       Overview: 'Asleep on disk',
@@ -110,6 +116,10 @@ export function testSandboxes(platform, visitors) {
 
     const expectAsleepAgain = await putToSleep(own)
     await shows('Your next key wakes it', card('Terminal'))
+    // As when their tokens expire.
+    await page.evaluate('sockets.splice(0).forEach((socket) => socket.close())')
+    await expect.poll(() => page.evaluate('sockets.map(({ readyState }) => readyState)')).toEqual([1, 1])
+    await shows('Your next key wakes it', card('Terminal'))
     await expectSound('terminal', { inDark: true })
     await page.setViewportSize({ width: 1000, height: 800 })
     await follow('Overview')
@@ -133,9 +143,8 @@ export function testSandboxes(platform, visitors) {
   })
 
   test('files are browsed, uploaded and downloaded, and previews and checkpoints are made and used', async () => {
-    const { page, sandbox, open, shows, follow, button, row, submit, dialog, downloads, expectSound, tolerates } =
+    const { page, sandbox, open, shows, follow, button, row, submit, dialog, downloads, expectSound } =
       await visitors.inNewProject()
-    tolerates('403')
     const own = await sandbox({
       name: 'storefront',
       services: [{ name: 'web', cmd: 'python3 -m http.server 8000', port: 8000 }],
@@ -143,14 +152,14 @@ export function testSandboxes(platform, visitors) {
     const odd = '<img src=x onerror=alert(1)>.html'
     await own.files.write(`site/${odd}`, `${MARKUP}\n`)
     await own.files.write('index.html', 'the shop')
-    await sh(own, 'cp /bin/true site/program; touch site/empty; mkdir -m 0 site/closed')
+    await sh(own, 'cp /bin/true site/program; touch site/empty; mkfifo site/pipe; mkdir site/images')
     await own.services.wait('web')
     await own.standby()
     await open(`sandboxes/${own.id}/files`)
     await button('Wake it and show its files').click()
     await button('site').click()
-    await button('closed').click()
-    await shows(/denied/i, page.getByRole('alert'))
+    await button('pipe').click()
+    await shows('cannot be shown', page.getByRole('alert'))
     for (const [name, wanted] of [
       ['program', 'that are not text'],
       ['empty', 'This file is empty'],

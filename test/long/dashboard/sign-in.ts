@@ -36,7 +36,7 @@ export function testSignIn(platform, visitors) {
     const { catnap } = await platform.project({ name: MARKUP })
     const { id, apiKey } = await catnap.keys.create({ role: 'viewer' })
     const { page, shows, follow, button, expectSound, tolerates } = await visitors.anonymous()
-    tolerates(401)
+    tolerates(/status of 401/)
     await page.goto(`${platform.url}/#catnap-link-1.cut`)
     await shows('The link has expired, or is not whole')
     await page.reload()
@@ -99,7 +99,8 @@ export function testSignIn(platform, visitors) {
   })
 
   test('over plain HTTP on a network, the page says why it takes no key', async () => {
-    const { page, shows } = await visitors.anonymous()
+    const { page, shows, tolerates } = await visitors.anonymous()
+    tolerates(/origin was untrustworthy/)
     await page.goto(platform.url.replace('127.0.0.1', 'lan.test'))
     await shows('This page came over plain HTTP')
     expect(await page.locator('input').count()).toBe(0)

@@ -34,8 +34,8 @@ async function newVisitor(chromium) {
     row: (hasText) => page.getByRole('row').filter({ hasText }),
     card: (name) => page.getByRole('region', { name, exact: true }).first(),
     follow: (name) => page.getByRole('link', { name, exact: true }).first().click(),
-    /** Requests that fail so are a part of the test. */
-    tolerates: (failure) => (expected = new RegExp(`Failed to load resource.*(${failure})`)),
+    /** Errors in the console that are a part of the test. */
+    tolerates: (pattern) => (expected = pattern),
 
     /** Opens a dialog, fills in its fields by name, and submits it. */
     async submit(opener, fields = {}) {
