@@ -80,8 +80,8 @@ export const Env = z
   .record(EnvName, EnvValue)
   .refine((env) => Object.keys(env).length <= LIMITS.envCount, `must have at most ${LIMITS.envCount} variables`)
   .refine(
-    (env) => byteLength(Object.entries(env).join()) <= LIMITS.envBytes,
-    `must be at most ${LIMITS.envBytes} bytes`,
+    (env) => byteLength(JSON.stringify(env)) <= LIMITS.envBytes,
+    `must be at most ${LIMITS.envBytes} bytes as JSON`,
   )
 
 export const LabelKey = z
@@ -91,6 +91,10 @@ export const LabelValue = z.string().max(LIMITS.labelValueLength)
 export const Labels = z
   .record(LabelKey, LabelValue)
   .refine((labels) => Object.keys(labels).length <= LIMITS.labelCount, `must have at most ${LIMITS.labelCount} labels`)
+  .refine(
+    (labels) => byteLength(JSON.stringify(labels)) <= LIMITS.labelsBytes,
+    `must be at most ${LIMITS.labelsBytes} bytes as JSON`,
+  )
 
 export const PageQuery = z.strictObject({
   limit: z.coerce

@@ -13,11 +13,13 @@ export const LIMITS = {
   argumentCount: 10_000,
   commandBytes: 512 << 10,
   envCount: 1000,
+  /** As JSON, like `labelsBytes`: that is how they are stored, and there a control character takes six. */
   envBytes: 512 << 10,
   stdinBytes: 4 << 20,
   outputBytes: 1 << 20,
   labelCount: 64,
   labelValueLength: 4096,
+  labelsBytes: 512 << 10,
   labelFilters: 16,
   pathBytes: 4095,
   folderEntries: 100_000,

@@ -3,6 +3,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { gzipSync } from 'node:zlib'
 import { expect, test } from 'vitest'
+import { Env, Labels } from '../../protocol/fields.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { CHUNK_BYTES } from '../../protocol/snapshots.ts'
 import { REQUEST_TIMEOUT_MS } from '../../worker/hosts/host-client.ts'
@@ -37,8 +38,19 @@ test('a call is answered, and a host given up on, before Cloudflare cuts a silen
 })
 
 test('what is stored as one row, or deleted in one call, fits', () => {
+  const { envBytes, labelsBytes, policyBytes, servicesBytes } = LIMITS
+  expect(envBytes + labelsBytes + policyBytes + servicesBytes).toBeLessThan(0.75 * CLOUDFLARE.rowBytes)
   expect(LIMITS.buildRequestBytes).toBeLessThan(CLOUDFLARE.rowBytes)
   expect(LIMITS.contextParts).toBeLessThanOrEqual(CLOUDFLARE.keysPerDelete)
+})
+
+test('variables and labels are measured as they are stored', () => {
+  const filled = (letter) =>
+    Object.fromEntries(Array.from({ length: 64 }, (_, index) => [`K${index}`, letter.repeat(4096)]))
+  for (const schema of [Env, Labels]) {
+    expect(schema.safeParse(filled('a')).success).toBe(true)
+    expect(schema.safeParse(filled('\u0001')).error.message).toContain('bytes as JSON')
+  }
 })
 
 test('a fan-out takes no more connections than there are', async () => {

@@ -154,22 +154,23 @@ test('a recording and a part of a context can be written again faster than R2 al
   expect(replies.map(({ status }) => status)).toEqual([200, 200, 204, 204])
 })
 
-test('a sandbox with every setting at its largest fits the rows of Cloudflare', async () => {
-  // Stored as JSON, a quote takes two bytes, a control character six, and this letter three.
-  for (const letter of ['"', '\u0001', '語']) {
-    const filled = (count, length) =>
-      Object.fromEntries(Array.from({ length: count }, (_, index) => [`K${index}`, letter.repeat(length)]))
-    const fitting = (bytes) => Math.floor(bytes / Buffer.byteLength(letter))
-    const labels = filled(LIMITS.labelCount, LIMITS.labelValueLength)
-    const env = filled(8, fitting(LIMITS.envBytes / 8 - 16))
-    const body = letter.repeat(Math.floor((LIMITS.policyBytes - 1024) / (JSON.stringify(letter).length - 2) / 3))
-    const rules = [{ host: 'a.example.com', action: 'respond', response: { status: 200, body } }]
-    const sandbox = await platform.sandbox({ labels, env, network: { default: 'deny', rules } })
-    await sh(sandbox, ['true'], { env: filled(1, fitting(100_000)) })
-    const listed = async () => (await Array.fromAsync(platform.catnap.sandboxes.list())).map(({ id }) => id)
-    await expect.poll(listed).toContain(sandbox.id)
-    await sandbox.delete()
+test('a sandbox with its variables, labels and policy at their largest fits the rows of Cloudflare', async () => {
+  // One wide letter makes V8 store a whole text at two bytes a letter, and JSON spells a control character in six.
+  const textOf = (bytes, length = bytes) => {
+    const controls = Math.ceil((bytes - length) / 5)
+    return `語${'\u0001'.repeat(controls)}${'a'.repeat(bytes - 6 * controls - 32)}`
   }
+  const filled = (count, text) => Object.fromEntries(Array.from({ length: count }, (_, index) => [`K${index}`, text]))
+  const response = { status: 200, body: textOf(LIMITS.policyBytes / 8 - 256) }
+  const rules = Array.from({ length: 8 }, (_, index) => ({ host: `${index}.example.com`, action: 'respond', response }))
+  const sandbox = await platform.sandbox({
+    labels: filled(LIMITS.labelCount, textOf(LIMITS.labelsBytes / LIMITS.labelCount, LIMITS.labelValueLength)),
+    env: filled(8, textOf(LIMITS.envBytes / 8)),
+    network: { default: 'deny', rules },
+  })
+  await sh(sandbox, ['true'])
+  const listed = async () => (await Array.fromAsync(platform.catnap.sandboxes.list())).map(({ id }) => id)
+  await expect.poll(listed).toContain(sandbox.id)
 })
 
 test(
