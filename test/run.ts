@@ -6,6 +6,7 @@ import os from 'node:os'
 import path from 'node:path'
 import manifest from '../package.json' with { type: 'json' }
 import { findOrInstallGo, goEnvironment, installSystemPackages } from '../setup/toolchain.ts'
+import { wrapWorker } from './cloudflare/wrap.ts'
 import { unpackPromtool } from './deploy/promtool.ts'
 
 const root = path.resolve(import.meta.dirname, '..')
@@ -111,6 +112,7 @@ installSystemPackages([
 ])
 if (isLong) fillNpmCache()
 env.PATH += `:${unpackPromtool(cache)}`
+env.CATNAP_TEST_WORKER = await wrapWorker(path.join(root, 'dist/worker/index.js'), 'limited.js')
 if (isKvm) {
   await testTypeScript(['kvm'])
 } else if (filters.length > 0) await testTypeScript(isLong ? ['long'] : ['unit', 'e2e'])

@@ -73,7 +73,10 @@ export class Platform {
       'never',
       ...flags,
     ]
-    this.child = spawn(program, args, { stdio: ['ignore', 'pipe', 'pipe'], env: { ...process.env, ...this.env } })
+    this.child = spawn(program, args, {
+      stdio: ['ignore', 'pipe', 'pipe'],
+      env: { ...process.env, CATNAP_WORKER_SCRIPT: process.env.CATNAP_TEST_WORKER, ...this.env },
+    })
     this.child.stderr.on('data', (chunk) => (this.output += chunk))
     this.exited = once(this.child, 'exit')
     const [printed] = await Promise.race([once(this.child.stdout, 'data'), this.exited])
