@@ -39,5 +39,5 @@ export function outputBytes(program: string, args: string[], options: RunOptions
 export function installNpmPackages(cwd: string): void {
   progress('installing npm packages')
   const flags = ['--include=dev', '--include=optional', '--ignore-scripts', '--no-global', '--no-audit', '--no-fund']
-  run('npm', ['ci', ...flags, '--loglevel=error'], { cwd })
+  run('npm', ['ci', ...flags, '--no-update-notifier', '--loglevel=error'], { cwd })
 }

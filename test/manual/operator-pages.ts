@@ -28,7 +28,7 @@ export default {
       await reader.hasSandbox({}, { labels: { team: 'tools' } })
       await reader.sandbox.standby()
       await expect.poll(() => reader.sh('catnap usage')).toContain('review-42')
-      expect(await reader.sh(`${text}cat usage.csv`)).toMatch(/review-42[^]*tools[^]*always[^]*^\d{4}-\d\d-\d\d,/im)
+      expect(await reader.sh(`${text}cat usage.csv`)).toMatch(/review-42[^]*tools[^]*always[^]*^"\d{4}-\d\d-\d\d",/im)
     },
     async monthlySpendCapUsd(reader, text) {
       await reader.js(text)
@@ -73,7 +73,10 @@ export default {
     async 'hostd/main.ts'(reader, text) {
       const { hosts } = reader.catnap
       reader.link('bin', 'hostd', 'dist')
-      const hostd = reader.start(text, { TOKEN: reader.token, '/var/lib/catnap': path.join(reader.folder, 'host') })
+      const hostd = reader.start(text, {
+        TOKEN: reader.token,
+        '/var/lib/catnap/host': path.join(reader.folder, 'host'),
+      })
       await hostd.shows(/holding a lease/)
       expect((await hosts.get('rack-1')).state).toBe('ready')
       await hostd.interrupt()
