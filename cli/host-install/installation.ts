@@ -7,7 +7,15 @@ import { printable } from '../output.ts'
 import { PRIVATE, toJsonText, writeWhole } from '../whole-files.ts'
 import { PATHS, type Target, UNITS } from './layout.ts'
 import { installRelease, point, programOf, releaseAt, removeOldReleases } from './releases.ts'
-import { findCloudflared, mergeSettings, readStored, readToken, type SettingFlags, toConfig } from './settings.ts'
+import {
+  findCloudflared,
+  mergeSettings,
+  readStored,
+  readToken,
+  type SettingFlags,
+  type Stored,
+  toConfig,
+} from './settings.ts'
 import { isStopped, requireSystemd, restartHostd, systemctl } from './systemd.ts'
 import { hostdUnit, tunnelUnit, vmsUnit } from './units.ts'
 
@@ -67,25 +75,29 @@ function removeUnit(target: Target, unit: string): void {
   fs.rmSync(target.at(PATHS.units, unit))
 }
 
+interface Change {
+  release: string
+  config: HostConfig
+  /** Null if hostd is not to be started. */
+  patience: number | null
+  /** The settings that the change has replaced, if hostd has run with them. */
+  oldSettings?: Stored | null
+}
+
 /** If the new hostd does not come up, the old one is put back, so that the VMs are not left without any. */
-async function switchTo(
-  target: Target,
-  release: string,
-  config: HostConfig,
-  patience: number | null,
-): Promise<Installed> {
+async function switchTo(target: Target, { release, config, patience, oldSettings }: Change): Promise<Installed> {
   const before = releaseAt(target, 'current')
-  const old = before === release ? null : before
   point(target, 'current', release)
   try {
     if (patience !== null) await restartHostd(target, config, patience)
   } catch (cause) {
-    if (!old) throw cause
-    point(target, 'current', old)
+    if (!before || (before === release && !oldSettings)) throw cause
+    point(target, 'current', before)
+    if (oldSettings) writeWhole(target.at(PATHS.config), toJsonText(oldSettings), PRIVATE)
     systemctl(target, 'restart', UNITS.hostd)
-    throw new Error(`${messageOf(cause)} The host has been restarted with its earlier release, ${old}.`, { cause })
+    throw new Error(`${messageOf(cause)} The host has been restarted with its earlier release and settings.`, { cause })
   }
-  if (old) point(target, 'previous', old)
+  if (before && before !== release) point(target, 'previous', before)
   removeOldReleases(target)
   return { release, running: patience !== null }
 }
@@ -112,12 +124,14 @@ function planTunnel(target: Target, flags: InstallFlags): () => void {
 
 export async function install(target: Target, flags: InstallFlags): Promise<Installed> {
   requireSystemd(target)
-  const stored = mergeSettings(readStored(target), flags)
+  const earlier = readStored(target)
+  const stored = mergeSettings(earlier, flags)
   const config = toConfig(stored)
   const installTunnel = planTunnel(target, flags)
   const joinToken = readToken(flags.joinTokenFile, 'CATNAP_JOIN_TOKEN')
+  const isJoined = hasJoined(target, config)
   // An image gets its token when it becomes a machine.
-  if (!joinToken && target.isThisMachine && !hasJoined(target, config) && !fs.existsSync(PATHS.joinToken))
+  if (!joinToken && target.isThisMachine && !isJoined && !fs.existsSync(PATHS.joinToken))
     throw new Error('Give the token from `catnap host add` in CATNAP_JOIN_TOKEN, or with --join-token-file.')
   if (flags.check) await requireFit(config)
 
@@ -127,7 +141,8 @@ export async function install(target: Target, flags: InstallFlags): Promise<Inst
   if (joinToken) writeWhole(target.at(PATHS.joinToken), `CATNAP_JOIN_TOKEN=${joinToken}\n`, PRIVATE)
   installTunnel()
   systemctl(target, 'enable', UNITS.hostd)
-  const installed = await switchTo(target, release, config, target.isThisMachine ? flags.patience : null)
+  const patience = target.isThisMachine ? flags.patience : null
+  const installed = await switchTo(target, { release, config, patience, oldSettings: isJoined ? earlier : null })
   if (installed.running) fs.rmSync(PATHS.joinToken, { force: true })
   return installed
 }
@@ -141,7 +156,7 @@ export async function upgrade(target: Target, flags: StartFlags & { back?: boole
   if (!flags.back) writeHostUnits(target, config)
   // A host that the operator has stopped stays so.
   const restarts = target.isThisMachine && !isStopped(UNITS.hostd)
-  return switchTo(target, release, config, restarts ? flags.patience : null)
+  return switchTo(target, { release, config, patience: restarts ? flags.patience : null })
 }
 
 /** Returns the host's folder, which is left as it is. */

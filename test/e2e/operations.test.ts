@@ -112,6 +112,18 @@ test(
     expect(undone).toMatchObject({ status: 1, stderr: expect.stringContaining('restarted with its earlier release') })
     await expectSameKeeper()
 
+    const astray = [
+      '--worker-url',
+      'http://127.0.0.1:1',
+      '--allow-emulation',
+      '--no-tunnel',
+      '--no-check',
+      '--patience',
+      '2',
+    ]
+    expect(await catnap(['host', 'install', ...astray], machine.inside)).toMatchObject({ status: 1 })
+    await expectSameKeeper()
+
     await succeeding(upgrade(newPackage('9.9.9'), '--no-check'))
     await succeeding(upgrade(ROOT, '--back', '--no-check'))
     expect(await scrape()).not.toContain('9.9.9')
