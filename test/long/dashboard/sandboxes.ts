@@ -83,6 +83,8 @@ export function testSandboxes(platform, visitors) {
         construct: (Socket, given) => window.sockets[window.sockets.push(new Socket(...given)) - 1],
       })
     })
+    const heard = []
+    page.on('websocket', (socket) => socket.on('framereceived', ({ payload }) => heard.push(payload)))
     await open('sandboxes/storefront')
     const tabs = {
       Overview: 'Asleep on disk',
@@ -116,7 +118,8 @@ export function testSandboxes(platform, visitors) {
 
     const expectAsleepAgain = await putToSleep(own)
     await shows('Your next key wakes it', card('Terminal'))
-    // As when their tokens expire.
+    // The sockets are cut, as when their tokens expire, once the terminal knows that it has all the output.
+    await expect.poll(() => heard.join()).toContain('"type":"asleep"')
     await page.evaluate('sockets.splice(0).forEach((socket) => socket.close())')
     await expect.poll(() => page.evaluate('sockets.map(({ readyState }) => readyState)')).toEqual([1, 1])
     await shows('Your next key wakes it', card('Terminal'))
