@@ -1,6 +1,6 @@
 import type { ComponentChildren, VNode } from 'preact'
 import type { VariantReport } from '../../sdk/index.ts'
-import { count, dollars, duration, NONE, percent, plainText, score } from '../format.ts'
+import { count, dollars, duration, NONE, percent, plainText, plural, score } from '../format.ts'
 import { Card } from '../ui/page.tsx'
 import { Badge, chips, ItemLink } from '../ui/values.tsx'
 
@@ -15,7 +15,13 @@ interface EstimateProps {
 
 /** A dot on its 95% interval, on a scale that all variants share. */
 function Estimate({ value, interval, scale: [least, most], format }: EstimateProps): VNode {
-  if (value === null) return <>{NONE}</>
+  if (value === null)
+    return (
+      <>
+        <strong class="large">{NONE}</strong>
+        <div class="estimate" />
+      </>
+    )
   const place = (at: number): number => (100 * (Math.min(most, Math.max(least, at)) - least)) / (most - least)
   const [low, high] = interval ?? [value, value]
   return (
@@ -69,7 +75,7 @@ function FirstDifference({ firstDifference: at }: VariantReport): VNode | null {
     step ? <code>{plainText(step.shape)}</code> : 'nothing more'
   return (
     <>
-      After {count(at.commonSteps)} common steps of case {at.case},{' '}
+      After {plural(at.commonSteps, 'common step')} of case {at.case},{' '}
       <ItemLink section="runs" id={at.runId} name="its run" /> has {shown(at.step)}, and{' '}
       <ItemLink section="runs" id={at.otherRunId} name="the baseline's" /> has {shown(at.otherStep)}.
     </>
