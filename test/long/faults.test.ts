@@ -99,7 +99,9 @@ test('invariant 4: a kill of hostd or the Worker at any named point loses nothin
   const leases = new Set()
   await expect.poll(async () => leases.add((await platform.catnap.hosts.get('local-1')).leaseExpiresAt).size).toBe(3)
   await platform.stop()
-  expect(new Set(ids.flatMap((id) => platform.tablesWith(id)))).toEqual(new Set(['accounts_v1', 'lines_v1', 'forks_v1']))
+  expect(new Set(ids.flatMap((id) => platform.tablesWith(id)))).toEqual(
+    new Set(['accounts_v1', 'lines_v1', 'forks_v1']),
+  )
   await platform.start()
 }, 2_400_000)
 
