@@ -47,22 +47,24 @@ export function addHostCommands(program: Command): void {
     async (reference: string, options: JsonOption) => print(options, await new Catnap().hosts.renewToken(reference)),
   )
 
-  command(host, 'list', 'list hosts').action(async (options: JsonOption) => {
-    const hosts = await Array.fromAsync(new Catnap().hosts.list())
-    printList(
-      options,
-      hosts,
-      ['NAME', 'REGION', 'STATE', 'ACCELERATOR', 'SANDBOXES', 'MEMORY'],
-      ({ capacity, ...each }) => [
-        each.name,
-        each.region,
-        each.state,
-        each.accelerator,
-        capacity?.sandboxes,
-        capacity && `${capacity.reservedMemoryMiB} of ${capacity.memoryMiB} MiB`,
-      ],
-    )
-  })
+  command(host, 'list', 'list hosts')
+    .alias('ls')
+    .action(async (options: JsonOption) => {
+      const hosts = await Array.fromAsync(new Catnap().hosts.list())
+      printList(
+        options,
+        hosts,
+        ['NAME', 'REGION', 'STATE', 'ACCELERATOR', 'SANDBOXES', 'MEMORY'],
+        ({ capacity, ...each }) => [
+          each.name,
+          each.region,
+          each.state,
+          each.accelerator,
+          capacity?.sandboxes,
+          capacity && `${capacity.reservedMemoryMiB} of ${capacity.memoryMiB} MiB`,
+        ],
+      )
+    })
 
   command(host, 'get <host>', 'show a host, and what depends on it').action(
     async (reference: string, options: JsonOption) => print(options, await new Catnap().hosts.get(reference)),
