@@ -4,7 +4,7 @@ import { text } from 'node:stream/consumers'
 import { Webhook } from 'standardwebhooks'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { Catnap } from '../../sdk/index.ts'
-import { failure, LONG, readProc, sh, SMALL, stateOf, untilFile, usePlatform } from './platform.ts'
+import { failure, LONG, kernelCpuMs, sh, SMALL, stateOf, untilFile, usePlatform } from './platform.ts'
 import { runToEnd } from './runs.ts'
 
 const platform = usePlatform(['--allow-egress', '127.0.0.1/32'])
@@ -42,14 +42,9 @@ async function receiveEvents(catnap) {
 test('invariant 8: a burn, a sleep and the loss of hostd are billed as the kernel counts, and standby costs no CPU or memory', async () => {
   const sandbox = await platform.sandbox()
   const [pid] = platform.qemusOf(sandbox)
-  const kernelCpuMs = () =>
-    readProc(pid, 'stat')
-      .split(' ')
-      .slice(13, 15)
-      .reduce((sum, ticks) => sum + Number(ticks) * 10, 0)
   // The guest's own kernel ends it after three seconds of CPU.
   const burn = (name) => `touch ${name}.begun; (ulimit -t 3; while :; do :; done); touch ${name}.done`
-  const [before, kernelBefore] = [await sandbox.usage(), kernelCpuMs()]
+  const [before, kernelBefore] = [await sandbox.usage(), kernelCpuMs(pid)]
   await sandbox.exec(burn('first'))
   await sandbox.standby()
 
@@ -75,7 +70,7 @@ test('invariant 8: a burn, a sleep and the loss of hostd are billed as the kerne
   await untilFile(sandbox, 'second.begun')
   await platform.killHostd()
   await untilFile(sandbox, 'second.done')
-  const [after, kernelMs] = [await sandbox.usage(), kernelCpuMs() - kernelBefore]
+  const [after, kernelMs] = [await sandbox.usage(), kernelCpuMs(pid) - kernelBefore]
   const billedMs = ((after.costMicroUsd.cpu - before.costMicroUsd.cpu) * HOUR_MS) / 40_000
   console.log(
     `billed for ${billedMs} ms of CPU, counted ${after.activeCpuMs - before.activeCpuMs}; the kernel has ${kernelMs}`,

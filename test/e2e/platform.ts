@@ -26,6 +26,11 @@ export function readProc(pid, name) {
   }
 }
 
+export function kernelCpuMs(pid) {
+  const [user, system] = readProc(pid, 'stat').split(' ').slice(13, 15)
+  return 10 * (Number(user) + Number(system))
+}
+
 export function isAlive(pid) {
   return /^State:\s+[^Z]/m.test(readProc(pid, 'status'))
 }

@@ -6,7 +6,7 @@ import {
   expectRightClock,
   isAlive,
   LONG,
-  readProc,
+  kernelCpuMs,
   sh,
   startKeeper,
   stateOf,
@@ -181,15 +181,10 @@ describe.each(['frozen', 'disk'])('the %s tier', (tier) => {
 test('usage counts the CPU that the kernel counts, and every millisecond as awake or asleep', async () => {
   const sandbox = await platform.sandbox()
   const [pid] = platform.qemusOf(sandbox)
-  const kernelCpuMs = () =>
-    readProc(pid, 'stat')
-      .split(' ')
-      .slice(13, 15)
-      .reduce((sum, ticks) => sum + Number(ticks) * 10, 0)
-  const [startedMs, before, kernelBefore] = [Date.now(), await sandbox.usage(), kernelCpuMs()]
+  const [startedMs, before, kernelBefore] = [Date.now(), await sandbox.usage(), kernelCpuMs(pid)]
   const firstReadMs = Date.now()
   await sandbox.exec('while :; do :; done', { timeoutSeconds: 4 })
-  const [awake, kernelAfter] = [await sandbox.usage(), kernelCpuMs()]
+  const [awake, kernelAfter] = [await sandbox.usage(), kernelCpuMs(pid)]
   expect((awake.activeCpuMs - before.activeCpuMs) / (kernelAfter - kernelBefore)).toBeCloseTo(1, 1)
 
   await sandbox.standby({ tier: 'disk' })
