@@ -1,5 +1,6 @@
 import type { VNode } from 'preact'
 import type { Approval, Sandbox } from '../../sdk/index.ts'
+import { plainText } from '../format.ts'
 import { Button } from '../ui/button.tsx'
 import { ItemLink, Time } from '../ui/values.tsx'
 
@@ -28,7 +29,7 @@ export function HeldConnections({ held, namesSandbox, onAnswered }: HeldProps): 
         }) => (
           <div class="held-item" key={id}>
             <div>
-              <code>{`${method ?? ''} ${host}:${port}${path ?? ''}`.trim()}</code>
+              <code>{plainText(`${method ?? ''} ${host}:${port}${path ?? ''}`.trim())}</code>
               <p class="muted">
                 {namesSandbox && (
                   <>
