@@ -4,6 +4,7 @@ import fs from 'node:fs'
 import { createRequire } from 'node:module'
 import os from 'node:os'
 import path from 'node:path'
+import { beforeLeaving } from '../leaving.ts'
 import { PRIVATE, toJsonText } from '../whole-files.ts'
 
 const QUIET = {
@@ -26,6 +27,8 @@ function isPassedOn(variable: string): boolean {
 /** Runs wrangler in a private folder of its own, where it finds no .env, cache or configuration but this one's. */
 export class Wrangler implements Disposable {
   readonly #folder = fs.mkdtempDisposableSync(path.join(os.tmpdir(), 'catnap-deploy-'))
+  /** The folder has the deployment's keys during an upload. */
+  readonly #onSignal = beforeLeaving(() => this.#folder.remove())
 
   #write(name: string, value: object): string {
     const file = path.join(this.#folder.path, name)
@@ -43,15 +46,8 @@ export class Wrangler implements Disposable {
       stdio: ['ignore', 2, 2],
     })
     const [status] = await once(child, 'close')
-    if (status !== 0)
-      throw new Error(
-        `\`wrangler ${args
-          .slice(
-            0,
-            args.findIndex((arg) => arg.startsWith('--')),
-          )
-          .join(' ')}\` failed; its output is above.`,
-      )
+    const name = args.join(' ').split(' --')[0]
+    if (status !== 0) throw new Error(`\`wrangler ${name}\` failed; its output is above.`)
   }
 
   /** The secrets go up with the code, so no Worker is ever without them. Those not given stay as they are. */
@@ -60,6 +56,7 @@ export class Wrangler implements Disposable {
   }
 
   [Symbol.dispose](): void {
+    this.#onSignal[Symbol.dispose]()
     this.#folder.remove()
   }
 }

@@ -8,7 +8,7 @@ import { addVar, parseName } from '../../cli/deploy/command.ts'
 import { readDeployment, saveDeployment, settle } from '../../cli/deploy/deployment.ts'
 import { claim, survey } from '../../cli/deploy/survey.ts'
 import { readTemplate, requireKnownVariables } from '../../cli/deploy/worker-config.ts'
-import { catnap, example, modeOf, newFolder, ROOT, runExample } from './cli.ts'
+import { catnap, example, execute, modeOf, newFolder, ROOT, runExample } from './cli.ts'
 import { ACCOUNT, DOMAINS, StandIn } from './stand-in.ts'
 
 const FLAGS = { name: 'catnap', account: ACCOUNT, domain: 'catnap.example.com', previewDomain: 'example.net' }
@@ -21,6 +21,14 @@ test('a dry run passes `wrangler deploy --dry-run` without an account, and write
   expect(stderr).toMatch(/env\.SANDBOXES[^]*example\.net[^]*--dry-run/)
   expect(JSON.parse(stdout).steps).toHaveLength(7)
   expect(fs.existsSync(path.join(HOME, '.catnap'))).toBe(false)
+})
+
+test("Ctrl-C leaves no folder of wrangler's, where the keys are during an upload", async () => {
+  const TMPDIR = newFolder()
+  const script = `import { Wrangler } from ${JSON.stringify(path.join(ROOT, 'cli/deploy/wrangler.ts'))}
+    new Wrangler(); setTimeout(() => {}, 60_000); process.kill(process.pid, 'SIGINT')`
+  const { status } = await execute([process.execPath, '--input-type=module', '-e', script], { env: { TMPDIR } })
+  expect([status, fs.readdirSync(TMPDIR)]).toEqual([130, []])
 })
 
 test("the manual's example gives a working deployment, whatever else the shell points at", WITH_WRANGLER, async () => {
