@@ -31,6 +31,7 @@ test('a create with no body gives the defaults of the contract', async () => {
     secrets: {},
     idleSeconds: 15,
     maxRunSeconds: 86_400,
+    monthlySpendCapUsd: null,
     deleteAt: null,
     deleteAfterIdleSeconds: null,
     timeout: null,
@@ -259,7 +260,7 @@ test('the SDK works inside a Worker that has no Node APIs', async () => {
       return new Response(stdout)
     } }`
   const compiled = fs.globSync(
-    ['sdk/**/*.js', 'protocol/{bytes,errors,ids,limits,lines,output,serial,session-codes}.js'],
+    ['sdk/**/*.js', 'protocol/{bytes,errors,ids,limits,lines,money,output,serial,session-codes}.js'],
     { cwd: dist },
   )
   const modules = [

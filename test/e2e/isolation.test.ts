@@ -25,7 +25,7 @@ beforeAll(async () => {
       template,
       queried: parameters.filter((each) => each.in === 'query' && each.required).map(({ name }) => name),
       fields: schemaOf(requestBody)?.required ?? [],
-      role: /: (\w+)/.exec(description)[1],
+      role: /: ([\w ]+)/.exec(description)[1],
     })),
   )
 })
@@ -96,8 +96,8 @@ describe('invariant 6: keys', () => {
   test('a role, and the operator, may do only their own part', async () => {
     const keyOf = async (role) => (await platform.catnap.keys.create({ role })).apiKey
     const refusals = [
-      [await keyOf('viewer'), ['developer', 'admin', 'operator']],
-      [await keyOf('developer'), ['admin', 'operator']],
+      [await keyOf('viewer'), ['developer', 'admin', 'admin or operator', 'operator']],
+      [await keyOf('developer'), ['admin', 'admin or operator', 'operator']],
       [platform.apiKey, ['operator']],
       [platform.operatorKey, ['viewer', 'developer', 'admin']],
     ]

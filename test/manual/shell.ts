@@ -12,7 +12,7 @@ export function startShell(script, { tty = false, ...options }) {
   for (const stream of [child.stdout, child.stderr]) stream.setEncoding('utf8').on('data', (more) => (output += more))
   const ended = once(child, 'close').finally(() => (hasEnded = true))
   const interrupt = async () => {
-    if (!hasEnded) process.kill(-child.pid, 'SIGINT')
+    if (!hasEnded) process.kill(-Number(child.pid), 'SIGINT')
     await ended
   }
   onTestFinished(interrupt)
