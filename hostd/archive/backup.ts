@@ -4,7 +4,7 @@ import { Serial } from '../../protocol/serial.ts'
 import type { Manifest } from '../../protocol/snapshots.ts'
 import type { Log } from '../log.ts'
 import type { HostContext } from '../machines/context.ts'
-import type { Ledger } from '../machines/ledger.ts'
+import type { Logbook } from '../machines/logbook.ts'
 import { uploads } from '../monitoring/counters.ts'
 import type { SnapshotStore } from '../snapshots/store.ts'
 import type { Upload } from './uploader.ts'
@@ -15,7 +15,7 @@ const RETRY_MS = { first: 1000, most: 60_000 }
 export class Backup {
   readonly #host: HostContext
   readonly #store: SnapshotStore
-  readonly #ledger: Ledger
+  readonly #logbook: Logbook
   readonly #log: Log
   readonly #uploads = new Serial()
   readonly #closing = new AbortController()
@@ -23,17 +23,17 @@ export class Backup {
   #startedMs = -Infinity
   #retryMs = RETRY_MS.first
 
-  constructor(host: HostContext, store: SnapshotStore, ledger: Ledger, log: Log) {
+  constructor(host: HostContext, store: SnapshotStore, logbook: Logbook, log: Log) {
     this.#host = host
     this.#store = store
-    this.#ledger = ledger
+    this.#logbook = logbook
     this.#log = log
   }
 
   /** Null if it uploads only when asked to, or never. */
   get intervalMs(): number | null {
     const { uploadSeconds } = this.#host
-    return uploadSeconds === null || this.#ledger.record.settings.ephemeral ? null : uploadSeconds * 1000
+    return uploadSeconds === null || this.#logbook.record.settings.ephemeral ? null : uploadSeconds * 1000
   }
 
   /** For a snapshot that has just been saved. */
@@ -43,7 +43,7 @@ export class Backup {
 
   /** For a sandbox that has paused by itself, and so is to be durable whatever the interval. */
   hurry(): void {
-    if (this.#ledger.record.settings.ephemeral) return
+    if (this.#logbook.record.settings.ephemeral) return
     clearTimeout(this.#timer)
     this.#timer = undefined
     this.#uploadAfter(0)
@@ -76,9 +76,9 @@ export class Backup {
   /** Resolves, with the latest snapshot, once that part of it is in R2. */
   flush(part: Part): Promise<Manifest> {
     return this.#uploads.add(async () => {
-      if (this.#store.manifest.capturedAt === this.#ledger.record.durableAt) return this.#store.manifest
+      if (this.#store.manifest.capturedAt === this.#logbook.record.durableAt) return this.#store.manifest
       const manifest = await this.#upload(this.#store, part)
-      if (part === 'whole') this.#ledger.note({ durableAt: manifest.capturedAt })
+      if (part === 'whole') this.#logbook.note({ durableAt: manifest.capturedAt })
       return manifest
     })
   }
@@ -90,9 +90,9 @@ export class Backup {
 
   async #upload(store: Upload['store'], part: Part): Promise<Manifest> {
     const { signal } = this.#closing
-    const { id: sandboxId, projectId, epoch } = this.#ledger.record
+    const { id: sandboxId, projectId, epoch } = this.#logbook.record
     const startedMs = performance.now()
-    const status = () => this.#ledger.status([])
+    const status = () => this.#logbook.status([])
     const manifest = await this.#host.uploader.upload({ sandboxId, projectId, epoch, store, part, status, signal })
     signal.throwIfAborted()
     uploads.inc({ result: 'done' })

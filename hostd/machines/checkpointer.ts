@@ -6,7 +6,7 @@ import type { Activity } from './activity.ts'
 import type { HostContext } from './context.ts'
 import { type Custody, requirePresent } from './custody.ts'
 import type { Guest } from './guest.ts'
-import type { Ledger } from './ledger.ts'
+import type { Logbook } from './logbook.ts'
 import type { Transitions } from './transitions.ts'
 
 /** Background checkpoints come seldom enough to stall a sandbox for one part in this many of its time. */
@@ -16,7 +16,7 @@ const EARLY_SYNC_MS = 60_000
 interface Parts {
   host: HostContext
   guest: Guest
-  ledger: Ledger
+  logbook: Logbook
   transitions: Transitions
   custody: Custody
   backup: Backup
@@ -44,14 +44,14 @@ export class Checkpointer {
 
   /** For a save that was made in standby. */
   noteSaved(): void {
-    this.#unsavedSinceMs = this.#parts.ledger.record.phase === 'running' ? performance.now() : null
+    this.#unsavedSinceMs = this.#parts.logbook.record.phase === 'running' ? performance.now() : null
     this.#parts.backup.schedule()
   }
 
   /** Call it now and then while the sandbox runs. */
   async captureIfDue(): Promise<void> {
-    const { backup, host, ledger } = this.#parts
-    if (backup.intervalMs === null || ledger.record.awaitsHook || this.#isBusy || this.#unsavedSinceMs === null) return
+    const { backup, host, logbook } = this.#parts
+    if (backup.intervalMs === null || logbook.record.awaitsHook || this.#isBusy || this.#unsavedSinceMs === null) return
     if (performance.now() - this.#unsavedSinceMs < Math.max(backup.intervalMs, TIME_PER_STALL * this.#stallMs)) return
     this.#isBusy = true
     try {
@@ -74,8 +74,8 @@ export class Checkpointer {
 
   /** Most of the writing is done while user code still runs. On a full disk it would only put off the error. */
   async #syncEarly(): Promise<void> {
-    const { guest, ledger, events, host } = this.#parts
-    if (ledger.record.phase !== 'running' || !guest.vmm || host.reservations.isDiskShort()) return
+    const { guest, logbook, events, host } = this.#parts
+    if (logbook.record.phase !== 'running' || !guest.vmm || host.reservations.isDiskShort()) return
     const done = new AbortController()
     // It fails only by that signal.
     const changed = once(events, 'phase', { signal: done.signal }).catch(() => {})
@@ -84,12 +84,12 @@ export class Checkpointer {
   }
 
   async #save(needsDisks: boolean): Promise<{ saving?: Promise<unknown> }> {
-    const { guest, ledger, transitions, custody } = this.#parts
-    requirePresent(ledger.record)
+    const { guest, logbook, transitions, custody } = this.#parts
+    requirePresent(logbook.record)
     await transitions.recoverIfEnded()
-    if (ledger.record.phase === 'running') return this.#saveRunning()
-    if (needsDisks) await custody.syncDisks(ledger.record.stateReason)
-    const { record } = ledger
+    if (logbook.record.phase === 'running') return this.#saveRunning()
+    if (needsDisks) await custody.syncDisks(logbook.record.stateReason)
+    const { record } = logbook
     if (record.phase === 'frozen') await guest.save(record)
     else if (record.phase === 'cold') await guest.dropMemory(record.run)
     else if (record.phase !== 'disk') throw transitions.refusal()

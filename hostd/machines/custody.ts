@@ -7,7 +7,7 @@ import type { Link } from '../channel/link.ts'
 import { StreamReset } from '../channel/stream.ts'
 import { faultPoint } from '../fault-point.ts'
 import type { Guest } from './guest.ts'
-import type { Ledger } from './ledger.ts'
+import type { Logbook } from './logbook.ts'
 import type { MachineRecord } from './records.ts'
 import type { Transitions } from './transitions.ts'
 import type { Workspace } from './workspace.ts'
@@ -26,7 +26,7 @@ export function requireFree(record: MachineRecord): void {
 
 interface Parts {
   guest: Pick<Guest, 'dropMemory'> & { link: Pick<Link, 'restart'> }
-  ledger: Pick<Ledger, 'record' | 'status' | 'note' | 'commit'>
+  logbook: Pick<Logbook, 'record' | 'status' | 'note' | 'commit'>
   transitions: Pick<Transitions, 'reach' | 'discardMemory' | 'refusal'>
   backup: Pick<Backup, 'flush' | 'schedule'>
   workspace: Pick<Workspace, 'isDue' | 'commit'>
@@ -46,12 +46,12 @@ export class Custody {
   }
 
   get #record(): MachineRecord {
-    return this.#parts.ledger.record
+    return this.#parts.logbook.record
   }
 
   async #captured(part: Part | null): Promise<Captured> {
     const manifest: Manifest | null = part && (await this.#parts.backup.flush(part))
-    return { manifest, status: this.#parts.ledger.status([]) }
+    return { manifest, status: this.#parts.logbook.status([]) }
   }
 
   #requireWhole(): void {
@@ -60,7 +60,7 @@ export class Custody {
   }
 
   async hold({ hold, reason, upload }: MachineHold): Promise<Captured> {
-    const { change, ledger, guest, backup, workspace, goOn } = this.#parts
+    const { change, logbook, guest, backup, workspace, goOn } = this.#parts
     if (workspace.isDue) await workspace.commit()
     await change(async () => {
       this.#requireWhole()
@@ -69,8 +69,8 @@ export class Custody {
       const stateReason = before.hold === hold ? before.stateReason : reason
       // A limit holds even on a full disk. The VM then stays frozen until it can be saved.
       const isForced = reason === 'maxRunSeconds'
-      if (isForced) ledger.note({ hold })
-      else ledger.commit({ hold })
+      if (isForced) logbook.note({ hold })
+      else logbook.commit({ hold })
       try {
         await (hold === 'paused' ? this.#saveAndEnd(stateReason) : this.#stop(stateReason))
       } catch (error) {
@@ -78,11 +78,11 @@ export class Custody {
           return guest.link.restart(new StreamReset('the sandbox was paused'))
         // One that has lost its memory on the way stays stopped, so that resuming it raises its generation.
         if (hold === 'paused' || this.#record.phase !== 'cold')
-          ledger.note({ hold: before.hold, interrupted: before.phase === 'running' })
+          logbook.note({ hold: before.hold, interrupted: before.phase === 'running' })
         goOn()
         throw error
       }
-      ledger.note({ stateReason, interrupted: false })
+      logbook.note({ stateReason, interrupted: false })
       guest.link.restart(new StreamReset(`the sandbox was ${hold}`))
     })
     return this.#captured(upload).finally(() => backup.schedule())
@@ -90,12 +90,12 @@ export class Custody {
 
   /** It is left asleep. */
   release(): Promise<void> {
-    const { change, ledger } = this.#parts
+    const { change, logbook } = this.#parts
     return change(async () => {
       this.#requireWhole()
       const { hold, generation, stateReason } = this.#record
       if (hold === 'stopped') await this.#stop(stateReason)
-      if (hold) ledger.commit({ hold: null, generation: hold === 'stopped' ? generation + 1 : generation })
+      if (hold) logbook.commit({ hold: null, generation: hold === 'stopped' ? generation + 1 : generation })
     })
   }
 
@@ -113,25 +113,25 @@ export class Custody {
   }
 
   async #stop(reason: string | null): Promise<void> {
-    const { transitions, ledger } = this.#parts
+    const { transitions, logbook } = this.#parts
     await this.syncDisks(reason).catch((error: unknown) => {
       if (!hasCode(error, 'incompatible_snapshot', 'snapshot_damaged')) throw error
     })
     if (!this.#record.isSynced) {
       const cause = 'its guest could not write out its files before it was stopped, so its last writes may be lost'
-      ledger.note({ recovery: { at: new Date().toISOString(), rolledBackTo: null, reason: cause } })
+      logbook.note({ recovery: { at: new Date().toISOString(), rolledBackTo: null, reason: cause } })
     }
     await transitions.discardMemory()
   }
 
   /** Once this has succeeded the sandbox does not run here again, unless it is told to `stay`. */
   leave({ keep, reason }: MachineLeave): Promise<Left> {
-    const { change, ledger, guest, transitions, workspace } = this.#parts
+    const { change, logbook, guest, transitions, workspace } = this.#parts
     const stop = async (): Promise<void> => {
       const { phase, hold, stateReason, interrupted } = this.#record
       if (phase === 'running' && EVICTIONS.includes(reason)) throw new ApiError('wrong_state', 'The sandbox has woken.')
       // Noted and not committed, since a full disk is one reason to leave.
-      ledger.note({ isLeaving: true, interrupted: interrupted || phase === 'running' })
+      logbook.note({ isLeaving: true, interrupted: interrupted || phase === 'running' })
       if (keep) await this.#saveAndEnd(hold ? stateReason : reason)
       else if (phase === 'running') await transitions.reach('frozen', reason, { isAbrupt: true })
       guest.link.restart(new StreamReset('the sandbox is leaving its host'))
@@ -157,7 +157,7 @@ export class Custody {
 
   #stay(): void {
     if (!this.#record.isLeaving || this.#record.phase === 'deleted') return
-    this.#parts.ledger.note({ isLeaving: false })
+    this.#parts.logbook.note({ isLeaving: false })
     // It may have been saved on its way out, and if it stays asleep nothing else would upload that.
     this.#parts.backup.schedule()
     this.#parts.goOn()

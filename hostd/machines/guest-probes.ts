@@ -2,7 +2,7 @@ import type { Link } from '../channel/link.ts'
 import { ask } from '../channel/guest-call.ts'
 import { GuestMemory, GuestWork } from '../channel/guest-replies.ts'
 import type { Activity } from './activity.ts'
-import type { Ledger } from './ledger.ts'
+import type { Logbook } from './logbook.ts'
 
 const TIMEOUT_MS = { work: 10_000, memory: 5000 }
 const MEMORY_EVERY_MS = 1000
@@ -11,14 +11,14 @@ const MEMORY_EVERY_MS = 1000
 export class GuestProbes {
   readonly #link: Link
   readonly #activity: Activity
-  readonly #ledger: Ledger
+  readonly #logbook: Logbook
   #isAskingForWork = false
   #memoryDueMs = 0
 
-  constructor(link: Link, activity: Activity, ledger: Ledger) {
+  constructor(link: Link, activity: Activity, logbook: Logbook) {
     this.#link = link
     this.#activity = activity
-    this.#ledger = ledger
+    this.#logbook = logbook
   }
 
   async askIfDue(): Promise<void> {
@@ -39,13 +39,13 @@ export class GuestProbes {
   async #askForMemory(): Promise<void> {
     if (performance.now() < this.#memoryDueMs) return
     this.#memoryDueMs = Infinity
-    const { run } = this.#ledger.record
+    const { run } = this.#logbook.record
     // One that does not answer is billed for all of its memory, and asked again.
     const memory = await ask(this.#link, { op: 'memory' }, GuestMemory, TIMEOUT_MS.memory).catch(() => null)
     this.#memoryDueMs = performance.now() + MEMORY_EVERY_MS
-    const now = this.#ledger.record
+    const now = this.#logbook.record
     // A question that a standby cut off says nothing.
     if (now.phase === 'running' && now.run === run)
-      this.#ledger.noteUsedMemory(memory && Math.ceil(memory.usedBytes / 2 ** 20))
+      this.#logbook.noteUsedMemory(memory && Math.ceil(memory.usedBytes / 2 ** 20))
   }
 }

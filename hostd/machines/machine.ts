@@ -20,7 +20,7 @@ import { Checkpointer } from './checkpointer.ts'
 import type { HostContext } from './context.ts'
 import { Custody, requireFree } from './custody.ts'
 import { Guest } from './guest.ts'
-import { Ledger } from './ledger.ts'
+import { Logbook } from './logbook.ts'
 import type { MachineRecord } from './records.ts'
 import { Routine } from './routine.ts'
 import { Traffic } from './traffic.ts'
@@ -47,7 +47,7 @@ export class Machine {
   readonly #host: HostContext
   readonly #log: Log
   readonly #guest: Guest
-  readonly #ledger: Ledger
+  readonly #logbook: Logbook
   readonly #transitions: Transitions
   readonly #workspace: Workspace
   readonly #routine: Routine
@@ -62,18 +62,18 @@ export class Machine {
       onEnded: () => this.#inBackground(() => this.#change(() => this.#transitions.recoverIfEnded())),
       onStream: (stream) => drives.accept(stream) || this.egress.accept(stream),
     })
-    this.#ledger = new Ledger(host, this.#guest, record)
-    this.#transitions = new Transitions(host, this.#guest, this.#ledger, this.#log)
-    this.backup = new Backup(host, store, this.#ledger, this.#log)
+    this.#logbook = new Logbook(host, this.#guest, record)
+    this.#transitions = new Transitions(host, this.#guest, this.#logbook, this.#log)
+    this.backup = new Backup(host, store, this.#logbook, this.#log)
     const change = <Result>(work: () => Result | Promise<Result>): Promise<Result> => this.#request(work)
     const inner = {
       guest: this.#guest,
-      ledger: this.#ledger,
+      logbook: this.#logbook,
       transitions: this.#transitions,
       backup: this.backup,
       change,
     }
-    this.#workspace = new Workspace(this.#guest.link, this.#ledger)
+    this.#workspace = new Workspace(this.#guest.link, this.#logbook)
     this.custody = new Custody({ ...inner, workspace: this.#workspace, goOn: () => this.resumeIfInterrupted() })
     const { custody, activity, events } = this
     this.checkpointer = new Checkpointer({ ...inner, host, custody, activity, events, log: this.#log })
@@ -111,11 +111,11 @@ export class Machine {
   }
 
   get trace(): Trace {
-    return this.#ledger.trace
+    return this.#logbook.trace
   }
 
   get record(): MachineRecord {
-    return this.#ledger.record
+    return this.#logbook.record
   }
 
   get store(): SnapshotStore {
@@ -123,14 +123,14 @@ export class Machine {
   }
 
   status(): MachineStatus {
-    return this.#ledger.status(this.activity.awakeBecause(performance.now()))
+    return this.#logbook.status(this.activity.awakeBecause(performance.now()))
   }
 
   configure(settings: MachineSettings): void {
     if (settings.version <= this.record.settings.version) return
     const isLeaseNew = settings.awakeUntilMs > Math.max(Date.now(), this.record.settings.awakeUntilMs)
     const isPolicyNew = settings.networkVersion !== this.record.settings.networkVersion
-    this.#ledger.commit({ settings })
+    this.#logbook.commit({ settings })
     this.#host.reservations.restore(this.record.id, settings.size)
     if (isPolicyNew) this.egress.review()
     this.ports.review()
@@ -201,7 +201,7 @@ export class Machine {
       if (!this.#host.fence.reason || (phase !== 'running' && phase !== 'frozen')) return
       const reasons =
         phase === 'running' ? this.activity.awakeBecause(performance.now()).length : this.activity.callCount
-      if (reasons > 0) this.#ledger.note({ interrupted: true })
+      if (reasons > 0) this.#logbook.note({ interrupted: true })
       await this.#transitions.reach(goal, reason, { isAbrupt: reason === 'fenced' })
     })
   }
@@ -215,8 +215,8 @@ export class Machine {
   begin(spare: Vmm | null): void {
     this.arrivedAtMs = Date.now()
     if (spare) this.#guest.own(spare)
-    this.#ledger.measureStorage()
-    this.#ledger.note(spare ? { phase: 'frozen' } : {})
+    this.#logbook.measureStorage()
+    this.#logbook.note(spare ? { phase: 'frozen' } : {})
     this.activity.doubtWork(performance.now())
   }
 
@@ -227,7 +227,7 @@ export class Machine {
   }
 
   noteHookRun(): void {
-    this.#ledger.note({ awaitsHook: false })
+    this.#logbook.note({ awaitsHook: false })
   }
 
   delete(): Promise<MachineStatus> {
@@ -243,10 +243,10 @@ export class Machine {
     this.#guest.abandon(gone)
     const uploads = this.backup.close(gone)
     return this.#change(async () => {
-      this.#ledger.note({ phase: 'deleted' })
+      this.#logbook.note({ phase: 'deleted' })
       await faultPoint('delete.recorded')
       const status = this.status()
-      this.#ledger.trace.close()
+      this.#logbook.trace.close()
       this.#closeConnections()
       this.#guest.link.restart(gone)
       await Promise.all([this.#guest.release(), this.#guest.close(), uploads])
@@ -259,7 +259,7 @@ export class Machine {
     await this.#queue.drained()
     this.#closeConnections()
     await Promise.all([this.#guest.close(), this.backup.close()])
-    this.#ledger.close()
+    this.#logbook.close()
   }
 
   #closeConnections(): void {
@@ -300,7 +300,7 @@ export class Machine {
     const ms = Math.round((performance.now() - startedMs + (this.fetchedInMs ?? 0)) * 100) / 100
     this.fetchedInMs = null
     await this.#transitions.prepare()
-    this.#ledger.note({ lastWake: isFirst ? null : { from, ms, at: new Date().toISOString() } })
+    this.#logbook.note({ lastWake: isFirst ? null : { from, ms, at: new Date().toISOString() } })
     if (isFirst) return
     wakeSeconds.observe({ from }, ms / 1000)
     this.#log.info({ from, ms }, 'woke')

@@ -10,7 +10,7 @@ import type { Custody } from './custody.ts'
 import type { Evictable } from './frozen-cache.ts'
 import type { Guest } from './guest.ts'
 import { GuestProbes } from './guest-probes.ts'
-import type { Ledger } from './ledger.ts'
+import type { Logbook } from './logbook.ts'
 import type { MachineRecord } from './records.ts'
 import type { Transitions } from './transitions.ts'
 import type { Workspace } from './workspace.ts'
@@ -24,7 +24,7 @@ const SAVE_RETRY_MS = 30_000
 interface Parts {
   host: HostContext
   guest: Guest
-  ledger: Ledger
+  logbook: Logbook
   transitions: Transitions
   custody: Custody
   checkpointer: Checkpointer
@@ -54,11 +54,11 @@ export class Routine implements Evictable {
 
   constructor(parts: Parts) {
     this.#parts = parts
-    this.#probes = new GuestProbes(parts.guest.link, parts.activity, parts.ledger)
+    this.#probes = new GuestProbes(parts.guest.link, parts.activity, parts.logbook)
   }
 
   get #record(): MachineRecord {
-    return this.#parts.ledger.record
+    return this.#parts.logbook.record
   }
 
   /** After each change: brings the reservation, the timer and the frozen cache in line with the phase. */
@@ -90,7 +90,7 @@ export class Routine implements Evictable {
   }
 
   async #tick(): Promise<void> {
-    const { guest, ledger, custody, checkpointer, backup, workspace, activity, queue, inBackground } = this.#parts
+    const { guest, logbook, custody, checkpointer, backup, workspace, activity, queue, inBackground } = this.#parts
     if (queue.length > 0 || workspace.isCommitting) return
     inBackground(() => this.#probes.askIfDue())
     activity.observe(performance.now(), () => guest.vmm?.demandMs() ?? 0)
@@ -98,7 +98,7 @@ export class Routine implements Evictable {
     if (Date.now() - sinceMs >= (settings.maxRunSeconds ?? Infinity) * 1000)
       await custody.hold({ hold: 'paused', reason: 'maxRunSeconds', upload: null }).then(() => backup.hurry())
     else if (activity.isIdle(performance.now(), settings.idleSeconds)) await this.#fallAsleep()
-    else if (Date.now() - ledger.storedAtMs >= REPORT_EVERY_MS) this.#report()
+    else if (Date.now() - logbook.storedAtMs >= REPORT_EVERY_MS) this.#report()
     else await checkpointer.captureIfDue()
   }
 
@@ -113,8 +113,8 @@ export class Routine implements Evictable {
 
   #report(): void {
     if (this.#record.phase === 'deleted') return
-    this.#parts.ledger.measureStorage()
-    this.#parts.ledger.note()
+    this.#parts.logbook.measureStorage()
+    this.#parts.logbook.note()
   }
 
   #saveAfter(delayMs: number): void {

@@ -6,7 +6,7 @@ import { vmCrashes } from '../monitoring/counters.ts'
 import type { Vmm } from '../vmm/vmm.ts'
 import type { HostContext } from './context.ts'
 import type { Guest } from './guest.ts'
-import type { Ledger } from './ledger.ts'
+import type { Logbook } from './logbook.ts'
 import { type Goal, NEXT_STEP, type Phase, PHASE_AFTER, phaseAfterEnd, type Step } from './lifecycle.ts'
 
 /** No goal is more than two steps away, so this many means that the VM keeps ending. */
@@ -19,13 +19,13 @@ const SYNC_MS = { standby: 10_000, stop: 120_000 }
 export class Transitions {
   readonly #host: HostContext
   readonly #guest: Guest
-  readonly #ledger: Ledger
+  readonly #logbook: Logbook
   readonly #log: Log
 
-  constructor(host: HostContext, guest: Guest, ledger: Ledger, log: Log) {
+  constructor(host: HostContext, guest: Guest, logbook: Logbook, log: Log) {
     this.#host = host
     this.#guest = guest
-    this.#ledger = ledger
+    this.#logbook = logbook
     this.#log = log
   }
 
@@ -34,7 +34,7 @@ export class Transitions {
     const steps: Step[] = []
     for (;;) {
       await this.recoverIfEnded()
-      let step = NEXT_STEP[this.#ledger.record.phase][goal]
+      let step = NEXT_STEP[this.#logbook.record.phase][goal]
       if (step === 'arrived') return steps
       if (step === 'refused') throw this.refusal()
       // Loading it again puts a good layer in the place of the damaged one that it has open.
@@ -48,42 +48,42 @@ export class Transitions {
   }
 
   refusal(): ApiError {
-    const { phase, recovery } = this.#ledger.record
+    const { phase, recovery } = this.#logbook.record
     if (phase === 'deleted') return new ApiError('not_found', 'The sandbox was deleted.')
     return lost(recovery?.reason)
   }
 
   async #stepUp(step: 'load' | 'boot' | 'thaw', stateReason: string | null): Promise<void> {
-    const { id, settings, run } = this.#ledger.record
+    const { id, settings, run } = this.#logbook.record
     const change = { phase: PHASE_AFTER[step], stateReason }
     this.#host.fence.requireLifted()
     this.#host.reservations.admitWake(id, settings.size)
     if (step === 'thaw') {
       await this.#guest.interruptSave()
-      this.#ledger.commit({ ...change, run: run + 1, interrupted: false, isSynced: false })
-      await this.#orCondemn(this.#guest.thaw(this.#ledger.record))
+      this.#logbook.commit({ ...change, run: run + 1, interrupted: false, isSynced: false })
+      await this.#orCondemn(this.#guest.thaw(this.#logbook.record))
     } else {
-      await (step === 'load' ? this.#guest.load(this.#ledger.record) : this.#guest.boot(this.#ledger.record))
-      this.#ledger.note({ ...change, hardware: this.#guest.store.manifest.hardware })
+      await (step === 'load' ? this.#guest.load(this.#logbook.record) : this.#guest.boot(this.#logbook.record))
+      this.#logbook.note({ ...change, hardware: this.#guest.store.manifest.hardware })
     }
   }
 
   async #stepDown(step: 'freeze' | 'unload', stateReason: string | null, isAbrupt = false): Promise<void> {
-    let { isSynced } = this.#ledger.record
+    let { isSynced } = this.#logbook.record
     if (step === 'freeze') {
       isSynced = await this.#freeze(isAbrupt)
     } else {
-      await this.#guest.save(this.#ledger.record)
+      await this.#guest.save(this.#logbook.record)
       await this.#guest.release()
-      this.#ledger.measureStorage()
-      if (!this.#ledger.record.isLeaving) this.#guest.readyForWake(this.#ledger.record)
+      this.#logbook.measureStorage()
+      if (!this.#logbook.record.isLeaving) this.#guest.readyForWake(this.#logbook.record)
     }
-    this.#ledger.note({ phase: PHASE_AFTER[step], stateReason, isSynced })
+    this.#logbook.note({ phase: PHASE_AFTER[step], stateReason, isSynced })
     this.#log.info({ tier: PHASE_AFTER[step], reason: stateReason }, 'in standby')
   }
 
   async #freeze(isAbrupt: boolean): Promise<boolean> {
-    const syncMs = isAbrupt ? 0 : SYNC_MS[this.#ledger.record.hold === 'stopped' ? 'stop' : 'standby']
+    const syncMs = isAbrupt ? 0 : SYNC_MS[this.#logbook.record.hold === 'stopped' ? 'stop' : 'standby']
     return (await this.#orCondemn(this.#guest.freeze(syncMs))) === true
   }
 
@@ -94,14 +94,14 @@ export class Transitions {
 
   /** For a guest that runs. If it fails, the guest is stopped again, and the next wake tries afresh. */
   async prepare(): Promise<void> {
-    if (this.#ledger.record.isPrepared) return
+    if (this.#logbook.record.isPrepared) return
     try {
-      await this.#guest.prepare(this.#ledger.record)
+      await this.#guest.prepare(this.#logbook.record)
     } catch (error) {
       if (this.#guest.endReason === null && !hasCode(error, 'not_found')) await this.#stepDown('freeze', 'failed')
       throw error
     }
-    this.#ledger.note({ isPrepared: true })
+    this.#logbook.note({ isPrepared: true })
   }
 
   /** Saves a running VM, and continues it as soon as it can. The rest of the save is still under way. */
@@ -112,7 +112,7 @@ export class Transitions {
       throw new ApiError('guest_error', "The sandbox's VM ended before it could be saved.")
     }
     const [cut, thawed] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()]
-    const saving = this.#guest.save({ ...this.#ledger.record, isSynced }, () => {
+    const saving = this.#guest.save({ ...this.#logbook.record, isSynced }, () => {
       cut.resolve()
       return thawed.promise
     })
@@ -121,7 +121,7 @@ export class Transitions {
     try {
       if (this.#guest.endReason === null) await this.#stepUp('thaw', null)
     } catch (error) {
-      this.#ledger.note({ phase: 'frozen', stateReason: 'fenced', isSynced, interrupted: true })
+      this.#logbook.note({ phase: 'frozen', stateReason: 'fenced', isSynced, interrupted: true })
       throw error
     } finally {
       thawed.resolve()
@@ -132,20 +132,20 @@ export class Transitions {
   /** Ends the VM, if there is one, and keeps the disks alone. */
   async discardMemory(): Promise<void> {
     await this.#guest.release()
-    this.#ledger.note({ phase: 'cold', isPrepared: false, isSynced: true, interrupted: false, awaitsHook: false })
-    await this.#guest.dropMemory(this.#ledger.record.run)
-    this.#ledger.measureStorage()
+    this.#logbook.note({ phase: 'cold', isPrepared: false, isSynced: true, interrupted: false, awaitsHook: false })
+    await this.#guest.dropMemory(this.#logbook.record.run)
+    this.#logbook.measureStorage()
   }
 
   /** At hostd's start, with the VM that outlived the last hostd, if there is one. It is already paused. */
   async adopt(vmm: Vmm | null): Promise<void> {
-    const { phase } = this.#ledger.record
+    const { phase } = this.#logbook.record
     if (!vmm) {
       if (phase === 'running' || phase === 'frozen') await this.#recover('its host restarted', true)
       return
     }
     this.#guest.own(vmm)
-    this.#ledger.note(phase === 'running' ? { phase: 'frozen', stateReason: 'fenced', interrupted: true } : {})
+    this.#logbook.note(phase === 'running' ? { phase: 'frozen', stateReason: 'fenced', interrupted: true } : {})
     this.#log.info({ pid: vmm.handle.pid }, 'adopted')
   }
 
@@ -155,13 +155,13 @@ export class Transitions {
     vmCrashes.inc()
     this.#log.warn({ reason, console: (await this.#guest.vmm?.readConsole())?.slice(-2000) }, 'the VM ended')
     // Reads the meter while the VMM's cgroup is still there.
-    this.#ledger.note()
+    this.#logbook.note()
     await this.#recover(reason, false)
   }
 
   async #recover(cause: string, hostRestarted: boolean): Promise<void> {
     await this.#guest.release()
-    const { run, settings, stateReason } = this.#ledger.record
+    const { run, settings, stateReason } = this.#logbook.record
     let saved: boolean
     try {
       saved = this.#guest.store.holdsRun(run)
@@ -170,7 +170,7 @@ export class Transitions {
       return this.#loseMemory('lost', 'damaged', `${cause}, and its snapshot cannot be read`)
     }
     const phase = phaseAfterEnd({ saved, hostRestarted, onHostLoss: settings.onHostLoss })
-    if (phase === 'disk') this.#ledger.note({ phase, stateReason: stateReason ?? 'crashed' })
+    if (phase === 'disk') this.#logbook.note({ phase, stateReason: stateReason ?? 'crashed' })
     else this.#loseMemory(phase, 'crashed', cause)
   }
 
@@ -178,8 +178,8 @@ export class Transitions {
   #loseMemory(phase: Phase, stateReason: string, cause: string): void {
     const reason = `its processes and memory were lost because ${cause}`
     const recovery = { at: new Date().toISOString(), rolledBackTo: null, reason }
-    const generation = this.#ledger.record.generation + 1
-    this.#ledger.note({
+    const generation = this.#logbook.record.generation + 1
+    this.#logbook.note({
       phase,
       stateReason,
       generation,
@@ -195,7 +195,7 @@ export class Transitions {
     const { hardware } = this.#guest.store.manifest
     if (canRestore(this.#host.hypervisor.repertoire, hardware)) return false
     const cause = `they were saved with an accelerator (${hardware.accelerator}), QEMU build or device set that this host does not run`
-    if (this.#ledger.record.settings.onIncompatible === 'fail') {
+    if (this.#logbook.record.settings.onIncompatible === 'fail') {
       const advice = 'Start the host as it was, or resume with boot to keep the files alone.'
       throw new ApiError('incompatible_snapshot', `The sandbox's processes cannot be restored: ${cause}. ${advice}`)
     }

@@ -1,7 +1,7 @@
 import { messageOf } from '../../protocol/errors.ts'
 import { runErrand } from '../channel/errands.ts'
 import type { Link } from '../channel/link.ts'
-import type { Ledger } from './ledger.ts'
+import type { Logbook } from './logbook.ts'
 
 const TIMEOUT_MS = 60_000
 const SHOWN_LENGTH = 500
@@ -42,12 +42,12 @@ fi`
 /** Commits a workspace to its side ref. The guest runs meanwhile and no change of state is queued, so no call waits for it. */
 export class Workspace {
   readonly #link: Link
-  readonly #ledger: Ledger
+  readonly #logbook: Logbook
   #committing: Promise<void> | null = null
 
-  constructor(link: Link, ledger: Ledger) {
+  constructor(link: Link, logbook: Logbook) {
     this.#link = link
-    this.#ledger = ledger
+    this.#logbook = logbook
   }
 
   get isCommitting(): boolean {
@@ -55,7 +55,7 @@ export class Workspace {
   }
 
   get isDue(): boolean {
-    const { settings, phase, isPrepared } = this.#ledger.record
+    const { settings, phase, isPrepared } = this.#logbook.record
     return Boolean(settings.workspace?.sideRef) && phase === 'running' && isPrepared
   }
 
@@ -66,7 +66,7 @@ export class Workspace {
   }
 
   async #commit(): Promise<void> {
-    const { trace, record } = this.#ledger
+    const { trace, record } = this.#logbook
     const { workspace, sudo } = record.settings
     const ref = workspace?.sideRef ?? ''
     const argv = ['sh', '-c', COMMIT, 'catnap-commit', ref, String(workspace?.pushes)]

@@ -108,7 +108,7 @@ export class Trace {
       if (this.#isClosed) return false
       this.#table.add(this.#sandboxId, { id, isExchange, json })
     } catch {
-      // A full disk, which the ledger logs. The event is counted in the next gap.
+      // A full disk, which the logbook logs. The event is counted in the next gap.
       return false
     }
     this.#lastId = id

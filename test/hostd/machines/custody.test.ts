@@ -6,7 +6,7 @@ test('a sleeper whose upload fails as it leaves stays, and is uploaded later', a
   const backup = { flush: () => Promise.reject(new Error('R2 is away')), schedule: vi.fn<() => void>() }
   const custody = new Custody({
     guest: { link: { restart: () => {} } },
-    ledger: { record, note: (change) => Object.assign(record, change) },
+    logbook: { record, note: (change) => Object.assign(record, change) },
     transitions: { reach: async (phase) => Object.assign(record, { phase }) },
     backup,
     workspace: { isDue: false },

@@ -15,7 +15,7 @@ function stateKey({ phase, hold, generation }: MachineRecord): string {
 }
 
 /** One sandbox's record. Every change is metered, numbered, stored and queued for the Worker. */
-export class Ledger {
+export class Logbook {
   readonly trace: Trace
   /** When the record was last given to be stored. */
   storedAtMs = 0
