@@ -38,7 +38,9 @@ function newLedger() {
       const rows = []
       let cursor
       do {
-        const page = report(query).page(UsageQuery.parse({ ...query, cursor }))
+        const paged = report(query)
+        const page = paged.page(UsageQuery.parse({ ...query, cursor }))
+        expect(paged.total(), 'the total beside a page').toEqual(report(query).total())
         rows.push(...page.items)
         cursor = page.nextCursor
       } while (cursor)

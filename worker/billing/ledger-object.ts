@@ -19,7 +19,7 @@ import { Books, type Moment } from './books.ts'
 import { capReached, Caps } from './caps.ts'
 import { toUsage } from './figures.ts'
 import { Report } from './reports.ts'
-import { Tariffs, withPatch } from './tariffs.ts'
+import { currentPrices, Tariffs, withPatch } from './tariffs.ts'
 
 const PRICES = 'prices_v1'
 const RETRY_MS = 20_000
@@ -89,7 +89,8 @@ export class LedgerObject extends DurableObject<Env> {
   report(query: UsageQuery): Promise<Outcome<Reply>> {
     return attempt(async () => {
       const report = new Report(this.ctx.storage.sql, await this.#now(), query)
-      return reply({ total: report.total(), ...report.page(query) })
+      const page = report.page(query)
+      return reply({ total: report.total(), ...page })
     })
   }
 
@@ -112,7 +113,7 @@ export class LedgerObject extends DurableObject<Env> {
     return attempt(() => {
       const before = this.priceChanges()
       const after = withPatch(before, patch, Date.now())
-      const { current } = new Tariffs(after)
+      const current = currentPrices(after)
       if (after === before) return current
       this.ctx.storage.kv.put(PRICES, after)
       knownTariffs.delete(PRICES)

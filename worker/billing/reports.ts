@@ -11,6 +11,7 @@ import { addShare, DAY_MS, dayOf, type Days, FIGURES, type Figures, type Line, N
 const SUMS = FIGURES.map((name) => `total(${name}) AS ${name}`).join()
 const HAS_LABEL = 'EXISTS (SELECT 1 FROM json_each(labels) WHERE key = ? AND value = ?)'
 const NO_ACCOUNT = { kind: null, name: null, sandboxId: null, createdAt: null, deletedAt: null }
+const NO_KEY = { sql: "''", values: [] }
 const LAST_DAY = dayOf(Date.UTC(9999, 11, 31))
 
 interface Clause {
@@ -20,6 +21,12 @@ interface Clause {
 
 interface Sum {
   figures: Figures
+  storedBytes: number
+}
+
+interface Entry {
+  key: string
+  line: Line
   storedBytes: number
 }
 
@@ -49,6 +56,7 @@ export class Report {
   readonly #moment: Moment
   readonly #days: Days
   readonly #filter: Clause
+  #total: Sum | undefined
 
   /** With an `id`, it is of that account alone. */
   constructor(sql: SqlStorage, moment: Moment, { from, to, label, id }: UsageScope & { id?: string }) {
@@ -61,8 +69,9 @@ export class Report {
     }
   }
 
+  /** Ask for it after a page, which may have summed it on the way. */
   total(): Usage {
-    const { figures, storedBytes } = this.#sums({ sql: "''", values: [] }).get('') ?? newSum()
+    const { figures, storedBytes } = this.#total ?? this.#pass(NO_KEY, 'k', () => {})
     return toUsage(figures, storedBytes)
   }
 
@@ -75,7 +84,7 @@ export class Report {
   }
 
   /** The lines that touch the days, with their keys. Those of a single day come already summed, by `groups`. */
-  *#lines(key: Clause, groups = 'k'): Generator<{ key: string; line: Line; storedBytes: number }> {
+  *#entries(key: Clause, groups: 'k' | 'day'): Generator<Entry> {
     const { from, to } = this.#days
     const needsAccount = this.#filter.values.length + key.values.length > 0
     const source = `FROM lines_v1 ${needsAccount ? 'JOIN accounts_v1 ON id = account' : ''}
@@ -103,25 +112,39 @@ export class Report {
     }
   }
 
+  /** Returns the total. */
+  #pass(key: Clause, groups: 'k' | 'day', visit: (entry: Entry) => void): Sum {
+    const total = newSum()
+    for (const entry of this.#entries(key, groups)) {
+      this.#addTo(total, entry)
+      visit(entry)
+    }
+    return (this.#total = total)
+  }
+
+  #addTo(sum: Sum, { line, storedBytes }: Entry): Sum {
+    addShare(sum.figures, line, this.#days)
+    sum.storedBytes += storedBytes
+    return sum
+  }
+
   #projected(account: Account): Accrual {
     return new Accrual(account, this.#moment.tariffs).project(this.#moment.nowMs)
   }
 
   /** Of the first `count` keys after `after`, in their order. Later ones are dropped on the way, which bounds the memory. */
-  #sums(by: Clause, after?: string, count = 1): Map<string, Sum> {
+  #sums(by: Clause, after: string | undefined, count: number): Map<string, Sum> {
     let sums = new Map<string, Sum>()
     let last: string | undefined
     const firstOnes = (): [string, Sum][] => [...sums].toSorted(([a], [b]) => (a < b ? -1 : 1)).slice(0, count)
-    for (const { key, line, storedBytes } of this.#lines(by)) {
-      if ((after !== undefined && key <= after) || (last !== undefined && key > last)) continue
-      const sum = sums.get(key) ?? newSum()
-      addShare(sum.figures, line, this.#days)
-      sum.storedBytes += storedBytes
-      sums.set(key, sum)
-      if (sums.size <= 2 * count) continue
+    this.#pass(by, 'k', (entry) => {
+      const { key } = entry
+      if ((after !== undefined && key <= after) || (last !== undefined && key > last)) return
+      sums.set(key, this.#addTo(sums.get(key) ?? newSum(), entry))
+      if (sums.size <= 2 * count) return
       sums = new Map(firstOnes())
       last = [...sums.keys()].at(-1)
-    }
+    })
     return new Map(firstOnes())
   }
 
@@ -142,10 +165,10 @@ export class Report {
     if (cursor !== undefined && !/^\d{1,7}$/.test(cursor)) throw wrongCursor()
     const from = Math.max(this.#days.from, Number(cursor ?? 0))
     const sums = new Map<number, Figures>()
-    for (const { line } of this.#lines({ sql: "''", values: [] }, 'day')) {
+    this.#pass(NO_KEY, 'day', ({ line }) => {
       for (let day = Math.max(from, line.day); day < Math.min(this.#days.to, line.day + line.days); day++)
         sums.set(day, addShare(sums.get(day) ?? { ...NO_FIGURES }, line, { from: day, to: day + 1 }))
-    }
+    })
     const days = [...sums].toSorted(([a], [b]) => a - b)
     const items = days.slice(0, limit).map(([day, figures]) => ({
       key: toTime(day * DAY_MS).slice(0, 10),

@@ -4,14 +4,14 @@ import { OPERATOR } from '../auth/authorize.ts'
 import { unwrap } from '../http/outcome.ts'
 import { type App, NoBody, route } from '../http/route.ts'
 import { ledgerOf } from './ledger.ts'
-import { Tariffs } from './tariffs.ts'
+import { currentPrices } from './tariffs.ts'
 
 export function addBillingRoutes(app: App): void {
   const prices = { path: '/v1/prices', query: Empty, replies: { 200: Prices } } as const
   const spend = { path: '/v1/spend', query: Empty, replies: { 200: Spend } } as const
 
   route(app, { ...prices, method: 'get', summary: 'Read the prices', access: 'any', body: NoBody }, async ({ env }) =>
-    Response.json(new Tariffs(await ledgerOf({ env, projectId: OPERATOR }).priceChanges()).current),
+    Response.json(currentPrices(await ledgerOf({ env, projectId: OPERATOR }).priceChanges())),
   )
 
   route(

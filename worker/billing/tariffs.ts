@@ -25,14 +25,16 @@ function toTariff({ since, vcpuHourUsd, memoryGiBHourUsd, storageGiBMonthUsd, cp
   }
 }
 
+export function currentPrices(changes: Prices[]): Prices {
+  return changes.at(-1) ?? DEFAULT_PRICES
+}
+
 export class Tariffs {
-  readonly current: Prices
   readonly #first = toTariff(DEFAULT_PRICES)
   readonly #later: Tariff[]
 
   /** Oldest first. */
   constructor(changes: Prices[]) {
-    this.current = changes.at(-1) ?? DEFAULT_PRICES
     this.#later = changes.map(toTariff)
   }
 
@@ -47,7 +49,7 @@ export class Tariffs {
 
 /** The changes with one more, unless the patch changes nothing. */
 export function withPatch(changes: Prices[], patch: PatchPrices, nowMs: number): Prices[] {
-  const current = changes.at(-1) ?? DEFAULT_PRICES
+  const current = currentPrices(changes)
   const after = <Name extends keyof PatchPrices>(name: Name, given: Prices[Name] | null | undefined): Prices[Name] =>
     given === null ? DEFAULT_PRICES[name] : (given ?? current[name])
   const prices: Prices = {
