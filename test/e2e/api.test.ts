@@ -153,6 +153,25 @@ test('creates with one idempotency key make one sandbox, and the key is scoped t
   }
 })
 
+test("a repeat gives the same sign-in link, but not to the project's other keys", async () => {
+  const { apiKey, catnap } = await platform.project()
+  const viewer = await catnap.keys.create({ role: 'viewer' })
+  const link = (key) => platform.api('POST', '/v1/dashboard-links', {}, { key, headers: { 'Idempotency-Key': 'link' } })
+  const { body } = await link(apiKey)
+  expect(await link(apiKey)).toMatchObject({ status: 201, body })
+  expect(await link(viewer.apiKey)).toMatchObject(failure(409, 'idempotency_conflict'))
+})
+
+test('a late repeat of a drain does not undo the undrain that followed it', async () => {
+  const { hosts } = platform.catnap
+  onTestFinished(() => hosts.undrain('local-1'))
+  const first = await hosts.drain('local-1', { idempotencyKey: 'drain' })
+  const undrained = await hosts.undrain('local-1')
+  expect(undrained.state).not.toBe(first.state)
+  expect(await hosts.drain('local-1', { idempotencyKey: 'drain' })).toEqual(first)
+  expect((await hosts.get('local-1')).state).toBe(undrained.state)
+})
+
 test('a patch merges, resets with null, and refuses what is fixed', async () => {
   const sandbox = await platform.sandbox({ env: { KEPT: '1', GONE: '2' }, labels: { a: '1', b: '2' } })
   const patched = await sandbox.update({

@@ -9,6 +9,7 @@ import { sha256 } from '../../protocol/signing.ts'
 import { addDashboardPages } from '../../worker/dashboard/pages.ts'
 import { openPass, sealPass } from '../../worker/dashboard/passes.ts'
 import { addDashboardRoutes } from '../../worker/dashboard/routes.ts'
+import { reply } from '../../worker/http/outcome.ts'
 
 const OWN = 'https://catnap.test'
 const [KEY, OPERATOR_KEY] = ['catnap_project', 'catnap_operator']
@@ -31,7 +32,9 @@ beforeEach(async () => {
     INSERT INTO keys (id, project_id, name, role, hash, hint, created_at)
     VALUES ('ky1', 'pj1', 'Ada', 'viewer', '${await sha256(KEY)}', '', 0)`)
   const prepare = (query) => ({ bind: (...values) => ({ raw: async () => database.prepare(query).all(...values) }) })
-  env = { MASTER_KEY: 'k'.repeat(32), OPERATOR_KEY, DATABASE: { prepare } }
+  // The project's object only keeps a link for repeats, which test/e2e/api.test.ts tries.
+  const project = { start: (_projectId, _call, { link }) => ({ ok: true, value: reply(link, 201) }) }
+  env = { MASTER_KEY: 'k'.repeat(32), OPERATOR_KEY, DATABASE: { prepare }, PROJECTS: { getByName: () => project } }
 })
 afterEach(() => vi.useRealTimers())
 

@@ -5,6 +5,7 @@ import { Empty } from '../../protocol/fields.ts'
 import { readInput } from '../../protocol/parse.ts'
 import { toTime } from '../database/database.ts'
 import { apiOriginOf, type App, type AppEnv, route } from '../http/route.ts'
+import { callProject } from '../projects/operations.ts'
 import { endSession, findSession, proofOf, requireSession, startSession } from './cookie.ts'
 import { identify, toKeys } from './identity.ts'
 import { requireOwnOrigin } from './origin.ts'
@@ -59,7 +60,9 @@ export function addDashboardRoutes(app: App): void {
       const expiresAtMs = Date.now() + LINK_MS
       // A fragment reaches no server's log.
       const url = `${apiOriginOf(input)}/dashboard#${await sealPass(env, 'link', { ...keys, expiresAtMs })}`
-      return Response.json({ url, expiresAt: toTime(expiresAtMs) }, { status: 201 })
+      const link = { url, expiresAt: toTime(expiresAtMs) }
+      // With the keys as the body, a repeat by another key of the project is a conflict, and does not get this link.
+      return callProject({ ...input, body: keys }, { kind: 'dashboardLink', link })
     },
   )
 

@@ -3,10 +3,14 @@ import { CreateHost, Host, HostStatus, NewHost, RemoveHostQuery } from '../../pr
 import { type App, type Input, NoBody, noContent, parameter, route } from '../http/route.ts'
 import { callProject } from '../projects/operations.ts'
 import { draftHost, type HostRow, listHosts, requireHost } from './hosts.ts'
-import { describeHost, removeHost, setDraining } from './retirement.ts'
+import { describeHost, removeHost } from './retirement.ts'
 
 function hostOf(input: Input): Promise<HostRow> {
   return requireHost(input.env, parameter(input, 'host'))
+}
+
+async function setDraining(input: Input, isDraining: boolean): Promise<Response> {
+  return callProject(input, { kind: 'setDraining', hostId: (await hostOf(input)).id, isDraining })
 }
 
 export function addHostRoutes(app: App): void {
@@ -52,12 +56,12 @@ export function addHostRoutes(app: App): void {
     Response.json(await describeHost(input.env, await hostOf(input))),
   )
 
-  route(app, { ...action, path: `${one.path}/drain`, summary: 'Begin to move its sandboxes away' }, async (input) =>
-    Response.json(await setDraining(input.env, await hostOf(input), true)),
+  route(app, { ...action, path: `${one.path}/drain`, summary: 'Begin to move its sandboxes away' }, (input) =>
+    setDraining(input, true),
   )
 
-  route(app, { ...action, path: `${one.path}/undrain`, summary: 'Let it take sandboxes again' }, async (input) =>
-    Response.json(await setDraining(input.env, await hostOf(input), false)),
+  route(app, { ...action, path: `${one.path}/undrain`, summary: 'Let it take sandboxes again' }, (input) =>
+    setDraining(input, false),
   )
 
   route(

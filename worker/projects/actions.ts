@@ -2,7 +2,8 @@
 import { ledgerOf } from '../billing/ledger.ts'
 import type { Try } from '../calls/calls.ts'
 import { toTime } from '../database/database.ts'
-import { addHost, renewHostToken } from '../hosts/hosts.ts'
+import { addHost, renewHostToken, requireHost } from '../hosts/hosts.ts'
+import { setDraining } from '../hosts/retirement.ts'
 import { type Reply, reply, unwrap } from '../http/outcome.ts'
 import { storeKey } from '../keys/keys.ts'
 import { orderBuild } from '../templates/builds.ts'
@@ -40,6 +41,10 @@ export async function perform(
       return reply(await storeKey(env, operation.key), 201)
     case 'createProject':
       return reply(await storeProject(env, operation.project, operation.key), 201)
+    case 'dashboardLink':
+      return reply(operation.link, 201)
+    case 'setDraining':
+      return reply(await setDraining(env, await requireHost(env, operation.hostId), operation.isDraining))
     case 'addHost':
       return reply(await addHost(env, operation.host), 201)
     default:

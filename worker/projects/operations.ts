@@ -1,4 +1,5 @@
 import type { CreateProject } from '../../protocol/accounts.ts'
+import type { DashboardLink } from '../../protocol/dashboard.ts'
 import type { CreateWebhook } from '../../protocol/events.ts'
 import type { CreateVolume } from '../../protocol/mounts.ts'
 import type { CreateSandbox } from '../../protocol/sandboxes.ts'
@@ -35,6 +36,8 @@ export type ProjectOperation =
   | { kind: 'createKey'; key: KeyDraft }
   | { kind: 'createProject'; project: CreateProject; key: KeyDraft }
   | { kind: 'addHost' | 'renewHostToken'; host: HostDraft }
+  | { kind: 'setDraining'; hostId: string; isDraining: boolean }
+  | { kind: 'dashboardLink'; link: DashboardLink }
 
 export function projectOf({ env, projectId }: Pick<Input, 'env' | 'projectId'>): DurableObjectStub<ProjectObject> {
   return env.PROJECTS.getByName(projectId)
