@@ -10,9 +10,9 @@ import { ListTable } from '../ui/table.tsx'
 import { Badge, Time } from '../ui/values.tsx'
 
 const ROLES: [Role, string][] = [
-  ['developer', 'uses and changes all but keys'],
+  ['developer', 'uses sandboxes and all that they need'],
   ['viewer', 'reads lists and usage, and wakes nothing'],
-  ['admin', 'also makes and revokes keys'],
+  ['admin', 'also keys, webhooks, the cap and the audit log'],
 ]
 
 export function KeysPage(): VNode {

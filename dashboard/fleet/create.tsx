@@ -33,10 +33,10 @@ export function CreateSandbox(): VNode {
           <input name="vcpus" type="number" min={1} />
         </Field>
         <Field label="Memory, MiB">
-          <input name="memoryMiB" type="number" min={128} step={128} />
+          <input name="memoryMiB" type="number" min={256} step={128} />
         </Field>
         <Field label="Disk, MiB">
-          <input name="diskMiB" type="number" min={1} />
+          <input name="diskMiB" type="number" min={1024} />
         </Field>
       </div>
       <Field label="Network">

@@ -53,14 +53,14 @@ export function Changes({ run: { id, endedAt } }: { run: Run }): VNode {
   )
 }
 
-export function Output({ run: { id, output, artifacts } }: { run: Run }): VNode {
+export function Output({ run: { id, output, artifacts, endedAt } }: { run: Run }): VNode {
   const { runs } = useAccount().catnap
   const save = async (name: string): Promise<void> => download(name, await runs.artifact(id, name))
   return (
     <>
       <Card title="Output">
         {output === null || output === undefined ? (
-          <Empty title="It left no output" />
+          <Empty title={endedAt ? 'It left no output' : 'Its output is known once it has ended'} />
         ) : (
           <Listing label="Output" text={JSON.stringify(output, null, 2)} />
         )}
@@ -69,7 +69,7 @@ export function Output({ run: { id, output, artifacts } }: { run: Run }): VNode 
         <Table
           items={artifacts}
           keyOf={({ name }) => name}
-          empty={<Empty title="It left no artifacts" />}
+          empty={<Empty title={endedAt ? 'It left no artifacts' : 'Its artifacts are known once it has ended'} />}
           columns={[
             { title: 'Name', kind: 'text', cell: ({ name }) => <code>{plainText(name)}</code> },
             { title: 'Size', kind: 'number', cell: ({ size }) => bytes(size) },

@@ -76,7 +76,7 @@ export class Shell {
       const { info } = await this.#sandbox.processes.get(id)
       return info.state === 'running' ? id : undefined
     } catch (error) {
-      if (hasCode(error, 'process_not_found', 'old_generation')) return undefined
+      if (hasCode(error, 'process_not_found', 'result_expired', 'old_generation')) return undefined
       throw error
     }
   }

@@ -8,7 +8,7 @@ import { Button } from './button.tsx'
 import { Icon, type IconName } from './icons.tsx'
 import { Card, Page } from './page.tsx'
 
-export function Notice({ tone, children }: { tone: 'good' | 'warn' | 'bad'; children: ComponentChildren }): VNode {
+export function Notice({ tone, children }: { tone: 'warn' | 'bad'; children: ComponentChildren }): VNode {
   return (
     <div class={`notice ${tone}`} role={tone === 'bad' ? 'alert' : 'status'}>
       <div>{children}</div>

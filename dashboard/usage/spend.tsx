@@ -43,8 +43,10 @@ export function SpendCard(): VNode {
       </Field>
     </DialogButton>
   )
+  // Before the cap is known its field would be empty, and saving that removes it.
+  const canSet = useHasRole('admin') && query.data !== undefined
   return (
-    <Card title="This month's spend" actions={useHasRole('admin') && button} isPadded>
+    <Card title="This month's spend" actions={canSet && button} isPadded>
       <Loaded query={query}>{(data) => <Spent {...data} />}</Loaded>
     </Card>
   )
