@@ -41,6 +41,10 @@ export function mebibytes(amount: number): string {
   return bytes(amount * 2 ** 20)
 }
 
+export function size({ vcpus, memoryMiB }: { vcpus: number; memoryMiB: number }): string {
+  return `${vcpus} vCPU · ${mebibytes(memoryMiB)}`
+}
+
 export function percent(share: number | null): string {
   return share === null ? NONE : `${digits(share * 100, 1)}%`
 }

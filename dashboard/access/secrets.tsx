@@ -7,7 +7,7 @@ import { Field, type FieldReader } from '../ui/form.tsx'
 import { Card, Page } from '../ui/page.tsx'
 import { Empty } from '../ui/states.tsx'
 import { ListTable } from '../ui/table.tsx'
-import { chips, Time } from '../ui/values.tsx'
+import { chips, expiry, Time } from '../ui/values.tsx'
 
 function wordsOf(text: string): string[] {
   return text.split(/[\s,]+/).filter(Boolean)
@@ -70,7 +70,7 @@ export function SecretsPage(): VNode {
             { title: 'Kind', cell: ({ kind }) => kind },
             { title: 'Sent to', kind: 'text', cell: ({ hosts }) => chips(hosts) },
             { title: 'In headers', kind: 'text', cell: ({ headers }) => headers.join(', ') },
-            { title: 'Expires', cell: ({ expiresAt }) => (expiresAt ? <Time at={expiresAt} /> : 'never') },
+            { title: 'Expires', cell: expiry },
             { title: 'Changed', cell: ({ updatedAt }) => <Time at={updatedAt} /> },
             canChange && { title: 'Actions', kind: 'actions', cell: remove },
           ]}

@@ -4,7 +4,7 @@ import { useAccount, useHasRole } from '../data/account.ts'
 import { type Listed, useList } from '../data/use-list.ts'
 import { useParameter } from '../data/use-parameter.ts'
 import { useQuery } from '../data/use-query.ts'
-import { count, duration, mebibytes, NONE } from '../format.ts'
+import { count, duration, mebibytes, NONE, size } from '../format.ts'
 import { type Held, HeldConnections } from '../sandbox/held.tsx'
 import { Choice } from '../ui/choice.tsx'
 import { Card, type Figure, Figures, Page } from '../ui/page.tsx'
@@ -22,7 +22,7 @@ const COLUMNS: Column<Sandbox>[] = [
   { title: 'Name', cell: ({ id, info }) => <ItemLink section="sandboxes" id={id} name={info.name} /> },
   { title: 'State', cell: ({ info }) => <SandboxBadge {...info} /> },
   { title: 'Template', cell: ({ info }) => info.template },
-  { title: 'Size', cell: ({ info }) => `${info.vcpus} vCPU · ${mebibytes(info.memoryMiB)}` },
+  { title: 'Size', cell: ({ info }) => size(info) },
   { title: 'Labels', kind: 'text', cell: ({ info }) => labelChips(info.labels) },
   { title: 'Last wake', kind: 'number', cell: ({ info }) => info.lastWake && duration(info.lastWake.ms) },
   { title: 'Created', kind: 'number', cell: ({ info }) => <Time at={info.createdAt} /> },

@@ -11,7 +11,7 @@ import { Field, type FieldReader } from '../ui/form.tsx'
 import { Card } from '../ui/page.tsx'
 import { Empty } from '../ui/states.tsx'
 import { ListTable } from '../ui/table.tsx'
-import { Time } from '../ui/values.tsx'
+import { expiry, Time } from '../ui/values.tsx'
 
 export function Checkpoints({ sandbox, onChange }: { sandbox: Sandbox; onChange: () => void }): VNode {
   const { checkpoints } = useAccount().catnap
@@ -73,7 +73,7 @@ export function Checkpoints({ sandbox, onChange }: { sandbox: Sandbox; onChange:
           { title: 'Holds', cell: ({ diskOnly }) => (diskOnly ? 'files' : 'files and memory') },
           { title: 'Stored', kind: 'number', cell: ({ storedBytes }) => bytes(storedBytes) },
           { title: 'Taken', cell: ({ capturedAt }) => <Time at={capturedAt} /> },
-          { title: 'Expires', cell: ({ expiresAt }) => (expiresAt ? <Time at={expiresAt} /> : 'never') },
+          { title: 'Expires', cell: expiry },
           canChange && { title: 'Actions', kind: 'actions', cell: actionsFor },
         ]}
       />

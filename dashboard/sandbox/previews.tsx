@@ -7,7 +7,7 @@ import { Field, type FieldReader } from '../ui/form.tsx'
 import { Card } from '../ui/page.tsx'
 import { Empty } from '../ui/states.tsx'
 import { ListTable } from '../ui/table.tsx'
-import { Badge, Time } from '../ui/values.tsx'
+import { Badge, expiry } from '../ui/values.tsx'
 
 function Outside({ url, text = url }: { url: string; text?: string }): VNode {
   return (
@@ -92,7 +92,7 @@ export function Previews({ sandbox }: { sandbox: Sandbox }): VNode {
           { title: 'Address', kind: 'text', cell: ({ url }) => <Outside url={url} /> },
           { title: 'Port', cell: ({ port }) => port },
           { title: 'Access', cell: (preview) => <Badge state={preview.public ? 'public' : 'private'} /> },
-          { title: 'Expires', cell: ({ expiresAt }) => (expiresAt ? <Time at={expiresAt} /> : 'never') },
+          { title: 'Expires', cell: expiry },
           canChange && { title: 'Actions', kind: 'actions', cell: revoke },
         ]}
       />

@@ -3,7 +3,7 @@ import { useEffect, useRef, useState } from 'preact/hooks'
 import type { Approval, Sandbox } from '../../sdk/index.ts'
 import { useAccount, useHasRole } from '../data/account.ts'
 import { useQuery } from '../data/use-query.ts'
-import { mebibytes } from '../format.ts'
+import { size } from '../format.ts'
 import { Page, Tabs } from '../ui/page.tsx'
 import { ForRole, LoadedPage, Notice } from '../ui/states.tsx'
 import { SandboxBadge, Time } from '../ui/values.tsx'
@@ -67,7 +67,7 @@ function Detail({ sandbox, tab, reload }: { sandbox: Sandbox; tab: (typeof TABS)
           <SandboxBadge {...info} />
         </span>
       }
-      about={`${info.template} · ${info.vcpus} vCPU · ${mebibytes(info.memoryMiB)}`}
+      about={`${info.template} · ${size(info)}`}
       actions={canChange && <Actions sandbox={sandbox} onChange={reload} />}
     >
       {info.recovery && (

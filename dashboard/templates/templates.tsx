@@ -2,7 +2,7 @@ import type { VNode } from 'preact'
 import type { Template } from '../../sdk/index.ts'
 import { useAccount } from '../data/account.ts'
 import { useList } from '../data/use-list.ts'
-import { bytes, mebibytes } from '../format.ts'
+import { bytes, size } from '../format.ts'
 import { Card, Page } from '../ui/page.tsx'
 import { Empty } from '../ui/states.tsx'
 import { type Column, ListTable } from '../ui/table.tsx'
@@ -12,7 +12,7 @@ export const VERSION_COLUMNS: Column<Template>[] = [
   { title: 'State', cell: ({ state }) => <Badge state={state} /> },
   { title: 'Tags', kind: 'text', cell: ({ tags }) => chips(tags) },
   { title: 'From', cell: ({ kind }) => kind },
-  { title: 'Size', cell: ({ vcpus, memoryMiB }) => `${vcpus} vCPU · ${mebibytes(memoryMiB)}` },
+  { title: 'Size', cell: size },
   { title: 'Stored', kind: 'number', cell: ({ storedBytes }) => bytes(storedBytes) },
   { title: 'Created', kind: 'number', cell: ({ createdAt }) => <Time at={createdAt} /> },
 ]

@@ -33,6 +33,10 @@ export function Time({ at }: { at: string }): VNode {
   )
 }
 
+export function expiry({ expiresAt }: { expiresAt: string | null }): VNode | string {
+  return expiresAt ? <Time at={expiresAt} /> : 'never'
+}
+
 export function ItemLink({ section, id, name }: { section: string; id: string; name?: string | null }): VNode {
   return (
     <a class={name ? 'name' : 'name mono'} href={pathTo(section, id)}>
