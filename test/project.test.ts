@@ -57,8 +57,8 @@ test('the manual has every error code with its status', () => {
 })
 
 test('each guarantee has a test that names it, in every file that the manual says', () => {
-  const rows = [...read('docs/guarantees.md').matchAll(/^## (\d)\. ([^]*?)(?=^## |$(?![^]))/gm)]
-  expect(rows).toHaveLength(9)
+  const rows = [...read('docs/guarantees.md').matchAll(/^## (\d+)\. ([^]*?)(?=^## |$(?![^]))/gm)]
+  expect(rows).toHaveLength(10)
   for (const [, number, text] of rows) {
     const files = text.match(/test\/[\w/.-]+\.test\.ts/g)
     expect(files.filter((file) => !read(file).includes(`invariant ${number}:`))).toEqual([])
