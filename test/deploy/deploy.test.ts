@@ -8,7 +8,8 @@ import { addVar, parseName } from '../../cli/deploy/command.ts'
 import { readDeployment, saveDeployment, settle } from '../../cli/deploy/deployment.ts'
 import { claim, survey } from '../../cli/deploy/survey.ts'
 import { readTemplate, requireKnownVariables } from '../../cli/deploy/worker-config.ts'
-import { catnap, example, execute, modeOf, newFolder, ROOT, runExample } from './cli.ts'
+import { blockWith } from '../manual/blocks.ts'
+import { catnap, execute, modeOf, newFolder, ROOT, runExample } from './cli.ts'
 import { ACCOUNT, DOMAINS, StandIn } from './stand-in.ts'
 
 const FLAGS = { name: 'catnap', account: ACCOUNT, domain: 'catnap.example.com', previewDomain: 'example.net' }
@@ -45,7 +46,7 @@ test("the manual's example gives a working deployment, whatever else the shell p
   }
   const options = { env: { ...cloudflare.env, ...strays }, cwd: cloudflare.home }
   const { status, stdout, stderr } = await runExample(
-    `${example('deployment.md', 'The Worker')}catnap key list`,
+    `${blockWith('docs/deployment.md', '--print-env')}catnap key list`,
     options,
   )
   expect(status, stderr).toBe(0)

@@ -8,7 +8,8 @@ import { packagesFor } from '../../cli/host-install/dependencies.ts'
 import { Target, UNITS } from '../../cli/host-install/layout.ts'
 import { findCloudflared, mergeSettings, readToken, toConfig } from '../../cli/host-install/settings.ts'
 import { hostdUnit, quotePath } from '../../cli/host-install/units.ts'
-import { catnap, example, modeOf, newFolder, runExample } from './cli.ts'
+import { blockWith } from '../manual/blocks.ts'
+import { catnap, modeOf, newFolder, runExample } from './cli.ts'
 import { Machine } from './systemd.ts'
 
 const FLAGS = { name: 'rack-1', workerUrl: 'https://catnap.example.com', url: 'https://rack-1.example.com' }
@@ -75,7 +76,7 @@ test("the manual's example refuses a machine without KVM, and writes nothing", a
   write(machine.at('tunnel.token'), TOKENS.TUNNEL_TOKEN)
   const { wrapper, env } = machine.inside
   const options = { wrapper: [...wrapper, 'bwrap', '--dev-bind', '/', '/', '--dev', '/dev'], env, cwd: machine.root }
-  const { status, stderr } = await runExample(example('deployment.md', 'A host'), options)
+  const { status, stderr } = await runExample(blockWith('docs/deployment.md', 'host install'), options)
   expect([status, stderr]).toEqual([1, expect.stringMatching(/\/dev\/kvm cannot be opened.*--allow-emulation/)])
   expect(fs.globSync('{etc,var/lib}/*', { cwd: machine.root })).toEqual([])
 }, 300_000)

@@ -5,8 +5,9 @@ import path from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { PORTS } from '../../cli/host-install/layout.ts'
 import { LIMITS } from '../../protocol/limits.ts'
-import { catnap, example, newFolder, ROOT, runExample } from '../deploy/cli.ts'
+import { catnap, newFolder, ROOT, runExample } from '../deploy/cli.ts'
 import { Machine } from '../deploy/systemd.ts'
+import { blockWith } from '../manual/blocks.ts'
 import { failure, isAlive, LONG, Platform, sh, shareBases, SMALL, startKeeper, usePlatform } from './platform.ts'
 
 const platform = usePlatform()
@@ -128,12 +129,12 @@ test(
     await succeeding(upgrade(ROOT, '--back', '--no-check'))
     expect(await scrape()).not.toContain('9.9.9')
     expect(fs.readdirSync(machine.at('var/lib/catnap/releases'))).toHaveLength(2)
-    await succeeding(runExample(example('upgrades.md', 'Hosts'), machine.inside))
+    await succeeding(runExample(blockWith('docs/upgrades.md', 'host upgrade'), machine.inside))
     await expectSameKeeper()
     expect(vmmPid()).toBe(vmm)
-    expect(await succeeding(runExample(example('monitoring.md', 'Health'), { env: asOperator() }))).toContain(
-      '"hasLease":true',
-    )
+    expect(
+      await succeeding(runExample(blockWith('docs/monitoring.md', 'catnap health'), { env: asOperator() })),
+    ).toContain('"hasLease":true')
 
     await sandbox.delete()
     await succeeding(catnap(['host', 'uninstall'], machine.inside))
@@ -198,10 +199,10 @@ test(
     const expectSameKeeper = await startKeeper(sandbox)
     await original.stop()
     const cwd = newFolder()
-    await succeeding(runExample(example('backup.md', 'A local platform'), { cwd, env: { HOME: original.scratch } }))
+    await succeeding(runExample(blockWith('docs/backup.md', 'umask'), { cwd, env: { HOME: original.scratch } }))
     await original.destroy()
 
-    await succeeding(runExample(example('backup.md', 'Restoring it'), { cwd, env: { HOME: restored.scratch } }))
+    await succeeding(runExample(blockWith('docs/backup.md', '-xpf'), { cwd, env: { HOME: restored.scratch } }))
     fs.renameSync(path.join(restored.home, 'home.json'), path.join(cwd, 'home.json'))
     await expect(restored.start()).rejects.toThrow(/holds the key to this home's data/)
     fs.renameSync(path.join(cwd, 'home.json'), path.join(restored.home, 'home.json'))

@@ -1,7 +1,8 @@
 import fs from 'node:fs'
 import { expect, test } from 'vitest'
-import { example, runExample } from '../deploy/cli.ts'
+import { runExample } from '../deploy/cli.ts'
 import { DOMAINS, StandIn } from '../deploy/stand-in.ts'
+import { blockWith } from '../manual/blocks.ts'
 
 test('a deployment goes on after a failure at each step, is upgraded and adopted, and keeps its master key', async () => {
   const cloudflare = await StandIn.start()
@@ -39,7 +40,7 @@ test('a deployment goes on after a failure at each step, is upgraded and adopted
   const before = { ...cloudflare.saved }
   // Even a file with a wrong key does not replace the Worker's.
   fs.writeFileSync(cloudflare.file, JSON.stringify({ ...before, masterKey: 'x'.repeat(43) }))
-  const upgraded = await runExample(example('upgrades.md', 'The Worker'), { env: cloudflare.env })
+  const upgraded = await runExample(blockWith('docs/upgrades.md', '--dry-run'), { env: cloudflare.env })
   expect(upgraded.status, upgraded.stderr).toBe(0)
   expect([cloudflare.binding('MASTER_KEY').text, cloudflare.binding('LEASE_SECONDS').text]).toEqual([masterKey, '45'])
   expect(cloudflare.saved.apiKey).toBe(before.apiKey)
