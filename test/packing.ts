@@ -1,8 +1,7 @@
 import { execFileSync } from 'node:child_process'
 import fs from 'node:fs'
 import path from 'node:path'
-
-export const ROOT = path.resolve(import.meta.dirname, '..')
+import { ROOT } from './folders.ts'
 
 export function run(cwd, [program, ...args], env = process.env) {
   try {

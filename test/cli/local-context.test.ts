@@ -1,20 +1,10 @@
-import fs from 'node:fs'
-import os from 'node:os'
-import path from 'node:path'
 import { buffer } from 'node:stream/consumers'
 import { execFileSync } from 'node:child_process'
-import { expect, onTestFinished, test } from 'vitest'
+import { expect, test } from 'vitest'
 import { describeFolder } from '../../cli/templates/local-context.ts'
+import { newFolder, writeFiles } from '../folders.ts'
 
-function folderOf(files) {
-  const folder = fs.mkdtempSync(path.join(os.tmpdir(), 'catnap-context-'))
-  onTestFinished(() => fs.rmSync(folder, { recursive: true }))
-  for (const [name, content] of Object.entries(files)) {
-    fs.mkdirSync(path.dirname(path.join(folder, name)), { recursive: true })
-    fs.writeFileSync(path.join(folder, name), content)
-  }
-  return folder
-}
+const folderOf = (files) => writeFiles(newFolder(), files)
 
 async function uploaded(folder, options = {}) {
   const input = await buffer(describeFolder(folder, options).settings.context.archive)

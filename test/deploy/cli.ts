@@ -1,16 +1,7 @@
 import fs from 'node:fs'
 import path from 'node:path'
-import { onTestFinished } from 'vitest'
 import { runProgram } from '../e2e/clients.ts'
-
-export const ROOT = path.resolve(import.meta.dirname, '../..')
-
-/** In the cache, so that the guest's image can be linked into it. */
-export function newFolder() {
-  const folder = fs.mkdtempSync(path.join(process.env.CATNAP_CACHE, 'test-'))
-  onTestFinished(() => fs.rmSync(folder, { recursive: true, force: true }))
-  return folder
-}
+import { ROOT } from '../folders.ts'
 
 /** Nothing of the user's own Cloudflare account, catnap or proxy reaches the program. */
 export function execute([program, ...args], { env = {}, input, cwd } = {}) {

@@ -8,8 +8,9 @@ import { addVar, parseName } from '../../cli/deploy/command.ts'
 import { readDeployment, saveDeployment, settle } from '../../cli/deploy/deployment.ts'
 import { claim, survey } from '../../cli/deploy/survey.ts'
 import { readTemplate, requireKnownVariables } from '../../cli/deploy/worker-config.ts'
+import { newFolder, ROOT } from '../folders.ts'
 import { blockWith } from '../manual/blocks.ts'
-import { catnap, execute, modeOf, newFolder, ROOT, runExample } from './cli.ts'
+import { catnap, execute, modeOf, runExample } from './cli.ts'
 import { ACCOUNT, DOMAINS, StandIn } from './stand-in.ts'
 
 const FLAGS = { name: 'catnap', account: ACCOUNT, domain: 'catnap.example.com', previewDomain: 'example.net' }

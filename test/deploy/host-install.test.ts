@@ -8,8 +8,9 @@ import { packagesFor } from '../../cli/host-install/dependencies.ts'
 import { Target, UNITS } from '../../cli/host-install/layout.ts'
 import { findCloudflared, mergeSettings, readToken, toConfig } from '../../cli/host-install/settings.ts'
 import { hostdUnit, quotePath } from '../../cli/host-install/units.ts'
+import { newFolder } from '../folders.ts'
 import { blockWith } from '../manual/blocks.ts'
-import { catnap, modeOf, newFolder, runExample } from './cli.ts'
+import { catnap, modeOf, runExample } from './cli.ts'
 import { Machine } from './systemd.ts'
 
 const FLAGS = { name: 'rack-1', workerUrl: 'https://catnap.example.com', url: 'https://rack-1.example.com' }

@@ -8,7 +8,8 @@ import { Hono } from 'hono'
 import { convertV4MiniflareOptions, Miniflare } from 'miniflare'
 import { onTestFinished } from 'vitest'
 import { unstable_splitSqlQuery as splitSql } from 'wrangler'
-import { catnap, newFolder } from './cli.ts'
+import { newFolder } from '../folders.ts'
+import { catnap } from './cli.ts'
 
 export const ACCOUNT = '0123456789abcdef0123456789abcdef'
 export const DOMAINS = ['--domain', 'catnap.example.com', '--preview-domain', 'example.net']

@@ -6,7 +6,7 @@ import fs from 'node:fs'
 import http from 'node:http'
 import path from 'node:path'
 import { onTestFinished } from 'vitest'
-import { newFolder } from './cli.ts'
+import { newFolder } from '../folders.ts'
 
 const HOSTD = 'catnap-hostd.service'
 

@@ -2,17 +2,10 @@
 import { execFileSync, spawnSync } from 'node:child_process'
 import fs from 'node:fs'
 import path from 'node:path'
+import { writeFiles } from '../folders.ts'
 import { webServer } from './internet.ts'
 
 const AUTHOR = ['-c', 'user.name=test', '-c', 'user.email=test@example.com']
-
-export function writeFiles(folder, files) {
-  for (const [name, content] of Object.entries(files)) {
-    fs.mkdirSync(path.dirname(path.join(folder, name)), { recursive: true })
-    fs.writeFileSync(path.join(folder, name), content)
-  }
-  return folder
-}
 
 /** With a `password`, it speaks TLS and asks for that. `commit` returns the new commit's hash. */
 export async function gitServer(platform, { password } = {}) {

@@ -1,18 +1,18 @@
 // Both ways of installing, with the system's Node. npm works from its cache, which set-up has filled.
 import fs from 'node:fs'
 import path from 'node:path'
-import { expect, onTestFinished, test } from 'vitest'
+import { expect, test } from 'vitest'
 import { runProgram } from '../e2e/clients.ts'
+import { newFolder, ROOT } from '../folders.ts'
 import { blockWith, fill } from '../manual/blocks.ts'
 import { startShell } from '../manual/shell.ts'
-import { compileAgainstSdk, copySources, pack, ROOT, run } from '../packing.ts'
+import { compileAgainstSdk, copySources, pack, run } from '../packing.ts'
 
 const SHARED = process.env.CATNAP_CACHE
 
 /** An empty folder, and a cache that has only what would need the internet. */
 function newcomer() {
-  const scratch = fs.mkdtempSync(path.join(SHARED, 'test-'))
-  onTestFinished(() => fs.rmSync(scratch, { recursive: true }))
+  const scratch = newFolder()
   const [project, cache] = ['a project', 'cache'].map((name) => path.join(scratch, name))
   for (const folder of [project, cache]) fs.mkdirSync(folder)
   for (const name of fs.globSync(['node', 'go', 'go-build', 'image-*'], { cwd: SHARED }))

@@ -4,10 +4,11 @@ import path from 'node:path'
 import { text as readText } from 'node:stream/consumers'
 import { expect, test } from 'vitest'
 import { cliEnvironment, outputOf, runProgram } from '../e2e/clients.ts'
-import { gitServer, writeFiles } from '../e2e/git-server.ts'
+import { gitServer } from '../e2e/git-server.ts'
 import { useConnectedPlatform, webServer } from '../e2e/internet.ts'
 import { CATNAP, sh, SMALL, untilFile } from '../e2e/platform.ts'
 import { busyboxLayer, folder, INSECURE, layer, privateFront, push, REGISTRY, useRegistry } from '../e2e/registry.ts'
+import { writeFiles } from '../folders.ts'
 
 const platform = useConnectedPlatform(() => ['--sweep-seconds', '1'])
 useRegistry(platform)

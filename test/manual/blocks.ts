@@ -1,7 +1,7 @@
 // The code blocks of the manual.
 import fs from 'node:fs'
 import path from 'node:path'
-import { ROOT } from '../packing.ts'
+import { ROOT } from '../folders.ts'
 
 export const PAGES = fs.globSync(['*.md', 'docs/*.md', 'examples/**/*.md'], { cwd: ROOT }).toSorted()
 

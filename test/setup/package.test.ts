@@ -3,7 +3,8 @@ import os from 'node:os'
 import path from 'node:path'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import manifest from '../../package.json' with { type: 'json' }
-import { compileAgainstSdk, pack, ROOT, run } from '../packing.ts'
+import { ROOT } from '../folders.ts'
+import { compileAgainstSdk, pack, run } from '../packing.ts'
 
 const LEFT_OUT =
   /^(\.|test\/|bench\/|docs\/.*(?<!\.md)$|CONTRIBUTING\.md$|package-lock\.json$|vitest\.config\.ts$)|_test\.go$/
