@@ -14,7 +14,6 @@ export const CLOUDFLARE = {
   boundParameters: 100,
   likePatternBytes: 50,
   queriesPerRequest: 1000,
-  databaseBytes: 10_000_000_000,
   attachmentBytes: 16 << 10,
   keyBytes: 1024,
   keysPerDelete: 1000,

@@ -9,6 +9,13 @@ import { isAlive, readProc } from './platform.ts'
 
 const root = path.resolve(import.meta.dirname, '../..')
 export const GUEST_FILES = path.join(root, 'dist/guest.json')
+/** Options for a host with more room than the platform's own, so that new sandboxes go to it. */
+export const ROOMY = {
+  memoryMiB: 16_384,
+  uploadSeconds: 5,
+  allowEgress: ['127.0.0.1'],
+  resolve: [{ name: 'a.test', address: '127.0.0.1' }],
+}
 
 /** Passes connections on to a port. While it is cut, it takes bytes and passes none, as a broken network does. */
 async function startWire(portOf) {

@@ -4,7 +4,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { beforeAll, expect, test } from 'vitest'
-import { destroyHost, GUEST_FILES, startExtraHost } from '../e2e/extra-host.ts'
+import { destroyHost, GUEST_FILES, ROOMY, startExtraHost } from '../e2e/extra-host.ts'
 import { traceOf, useConnectedPlatform, webServer } from '../e2e/internet.ts'
 import { readFromDisk, sh, startKeeper, stateOf, untilDurable, untilFile } from '../e2e/platform.ts'
 
@@ -12,13 +12,6 @@ const LEASE_MS = 6000
 const platform = useConnectedPlatform(() =>
   `--lease-seconds ${LEASE_MS / 1000} --upload-seconds 5 --host-memory 2g`.split(' '),
 )
-/** With more room than the platform's own, so that new sandboxes go to it. */
-const ROOMY = {
-  memoryMiB: 16_384,
-  uploadSeconds: 5,
-  allowEgress: ['127.0.0.1'],
-  resolve: [{ name: 'a.test', address: '127.0.0.1' }],
-}
 let otherGuestFiles
 
 // The same files in an image that was made afresh, which has other bytes in other places.

@@ -1,17 +1,10 @@
 import { expect, test } from 'vitest'
-import { destroyHost, startExtraHost } from '../e2e/extra-host.ts'
+import { destroyHost, ROOMY, startExtraHost } from '../e2e/extra-host.ts'
 import { useConnectedPlatform, webServer } from '../e2e/internet.ts'
 import { isAlive, sh, untilDurable } from '../e2e/platform.ts'
 import { ended, expectBlocked, runToEnd, settingsOf, untilPrinted } from '../e2e/runs.ts'
 
 const platform = useConnectedPlatform(() => '--lease-seconds 6 --upload-seconds 5 --host-memory 2g'.split(' '))
-/** With more room than the platform's own, so that new sandboxes go to it. */
-const ROOMY = {
-  memoryMiB: 16_384,
-  uploadSeconds: 5,
-  allowEgress: ['127.0.0.1'],
-  resolve: [{ name: 'a.test', address: '127.0.0.1' }],
-}
 const start = (cmd, more) => platform.catnap.runs.start(settingsOf(cmd, more))
 const sandboxOf = async (id) => platform.catnap.sandboxes.get((await platform.catnap.runs.get(id)).sandboxId)
 const WAIT = 'until [ -e /tmp/go ]; do read -t 0.2 <> <(:); done'
