@@ -98,7 +98,10 @@ test('an unfinished command goes on through a standby, unless it has a timeout',
 })
 
 test('a wait of more than a minute ends at its time', LONG, async () => {
+  const startedMs = Date.now()
   expect(await exec('sleep 3600', { waitSeconds: 65 })).toMatch(/^\[Still running/)
+  // A floor, which no machine's speed can break.
+  expect(Date.now() - startedMs).toBeGreaterThan(64_000)
 })
 
 test('a paused sandbox says so, and can be resumed', async () => {

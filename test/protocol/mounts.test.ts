@@ -17,6 +17,7 @@ test('a mount path that is accepted is absolute, plain and outside the folders o
     }),
     { numRuns: 1000 },
   )
+  expect(Mounts.parse([{ volume: 'data', path: '/a/b c/' }])).toMatchObject([{ path: '/a/b c' }])
 })
 
 test.for([
