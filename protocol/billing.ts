@@ -19,6 +19,7 @@ export const Prices = z
   .meta({ id: 'Prices' })
 export type Prices = z.infer<typeof Prices>
 
+/** Part of the stored format: time before a platform's first change of prices is billed at these, however late. */
 export const DEFAULT_PRICES: Prices = {
   vcpuHourUsd: 0.04,
   memoryGiBHourUsd: 0.0125,

@@ -3,6 +3,10 @@ import { ApiError } from '../../protocol/errors.ts'
 import { LIMITS } from '../../protocol/limits.ts'
 import { MinuteRate } from '../auth/minute-rate.ts'
 
+const LIMITS_KEY = 'limits_v1'
+
+type Limits = Pick<CreateProject, 'maxSandboxes' | 'createsPerMinute'>
+
 /** A project's sandboxes and their names. Every method is synchronous, and so atomic. */
 export class Registry {
   readonly #storage: DurableObjectStorage
@@ -26,13 +30,16 @@ export class Registry {
   }
 
   setLimits({ maxSandboxes, createsPerMinute }: CreateProject): void {
-    this.#storage.kv.put('maxSandboxes', maxSandboxes)
-    this.#storage.kv.put('createsPerMinute', createsPerMinute)
+    this.#storage.kv.put<Limits>(LIMITS_KEY, { maxSandboxes, createsPerMinute })
+  }
+
+  get #limits(): Partial<Limits> {
+    return this.#storage.kv.get<Limits>(LIMITS_KEY) ?? {}
   }
 
   /** Counts a create or a fork against the project's rate. */
   countCall(): void {
-    this.#creates.take(this.#storage.kv.get('createsPerMinute') ?? LIMITS.createsPerMinute.byDefault, Date.now())
+    this.#creates.take(this.#limits.createsPerMinute ?? LIMITS.createsPerMinute.byDefault, Date.now())
   }
 
   has(id: string): boolean {
@@ -45,8 +52,8 @@ export class Registry {
 
   /** Throws unless sandboxes with all these names could be reserved. */
   requireRoom(names: (string | null)[]): void {
-    const { sql, kv } = this.#storage
-    const quota = kv.get<number>('maxSandboxes') ?? LIMITS.defaultSandboxesPerProject
+    const { sql } = this.#storage
+    const quota = this.#limits.maxSandboxes ?? LIMITS.defaultSandboxesPerProject
     this.#count ??= sql.exec<{ count: number }>('SELECT count(*) AS count FROM sandboxes_v1').one().count
     for (const [index, name] of names.entries()) {
       if (name === null) continue
