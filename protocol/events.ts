@@ -34,6 +34,8 @@ export const AuditAction = z.enum([
   'cap.changed',
   'project.changed',
   'prices.changed',
+  'host.token_issued',
+  'host.removed',
 ])
 export type AuditAction = z.infer<typeof AuditAction>
 

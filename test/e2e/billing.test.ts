@@ -255,6 +255,17 @@ test('the audit log says which key changed a key, a secret or a policy, and hold
   expect((await all(platform.catnap.audit.list({ operator: true }))).at(-1)).toMatchObject({ type: 'project.changed' })
 })
 
+test("the operator's audit log has each join token and each removed host, and no token's value", async () => {
+  const { hosts, audit } = platform.catnap
+  const { id, joinToken } = await hosts.add({ name: 'audited' })
+  expect((await platform.api('POST', `/v1/hosts/${id}/token`, {}, { key: platform.operatorKey })).status).toBe(200)
+  await hosts.remove(id)
+  const entries = (await all(audit.list({ operator: true }))).filter(({ target }) => target === id)
+  expect(entries.map(({ type }) => type)).toEqual(['host.token_issued', 'host.token_issued', 'host.removed'])
+  expect(entries[2].details).toEqual({ name: 'audited', region: 'default' })
+  expect(JSON.stringify(entries)).not.toContain(joinToken)
+})
+
 test("a project past its rates gets a 429 that says when to come back, and another project's calls go on", async () => {
   const { id, apiKey: key, catnap } = await platform.project({ createsPerMinute: 1 })
   await sandboxOf(catnap)

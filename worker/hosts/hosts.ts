@@ -5,6 +5,8 @@ import type { Joined } from '../../protocol/host-api.ts'
 import type { CreateHost, Host, NewHost } from '../../protocol/hosts.ts'
 import { newId, randomText } from '../../protocol/ids.ts'
 import { sha256 } from '../../protocol/signing.ts'
+import { OPERATOR } from '../auth/authorize.ts'
+import { ledgerOf } from '../billing/ledger.ts'
 import { database, readPage, toTime, toTimeOrNull } from '../database/database.ts'
 import { hosts } from '../database/tables.ts'
 import type { Env } from '../env.ts'
@@ -62,12 +64,23 @@ export function findHost(env: Env, idOrName: string): Promise<HostRow | undefine
     .get()
 }
 
+export async function auditHost(
+  env: Env,
+  type: 'host.token_issued' | 'host.removed',
+  { id, name, region }: Pick<HostRow, 'id' | 'name' | 'region'>,
+  once?: string,
+): Promise<void> {
+  const entry = { type, actor: OPERATOR, target: id, details: { name, region } }
+  await ledgerOf({ env, projectId: OPERATOR }).audit(entry, once)
+}
+
 export async function addHost(env: Env, draft: HostDraft): Promise<NewHost> {
   const { id, name, region, joinToken } = draft
   const row = { id, name, region, createdAt: draft.draftedAt, ...(await tokenColumns(draft)) }
   await database(env).insert(hosts).values(row).onConflictDoNothing()
   if (!(await findHost(env, id)))
     throw new ApiError('name_taken', `A host named "${name}" exists. Choose another, or get it a new token.`)
+  await auditHost(env, 'host.token_issued', draft, row.tokenHash)
   return { ...toHost(row, undefined), joinToken }
 }
 
@@ -78,6 +91,7 @@ export async function renewHostToken(env: Env, draft: HostDraft): Promise<NewHos
     .update(hosts)
     .set(columns)
     .where(and(eq(hosts.id, draft.id), isOtherToken))
+  await auditHost(env, 'host.token_issued', draft, columns.tokenHash)
   const lease = await env.PLACEMENTS.getByName(draft.region).host(draft.id)
   return { ...toHost(await requireHost(env, draft.id), lease), joinToken: draft.joinToken }
 }

@@ -6,7 +6,7 @@ import { Hardware } from '../../protocol/snapshots.ts'
 import { database } from '../database/database.ts'
 import { checkpoints, hosts, sandboxes } from '../database/tables.ts'
 import type { Env } from '../env.ts'
-import { type HostRow, toHost } from './hosts.ts'
+import { auditHost, type HostRow, toHost } from './hosts.ts'
 import { type LeasedHost, suits } from './standing.ts'
 
 function counted(amount: number, one: string, many: string): string {
@@ -74,4 +74,5 @@ export async function removeHost(env: Env, row: HostRow, { force }: { force: boo
     throw new ApiError('in_use', [...held, ...warnings, 'With force, it is removed all the same.'].join(' '))
   await env.PLACEMENTS.getByName(row.region).remove(row.id)
   await database(env).delete(hosts).where(eq(hosts.id, row.id))
+  await auditHost(env, 'host.removed', row)
 }
