@@ -1,5 +1,5 @@
 import type { VNode } from 'preact'
-import { useEffect, useRef, useState } from 'preact/hooks'
+import { useRef, useState } from 'preact/hooks'
 import type { Approval, Sandbox } from '../../sdk/index.ts'
 import { useAccount, useHasRole } from '../data/account.ts'
 import { useQuery } from '../data/use-query.ts'
@@ -24,13 +24,9 @@ const TABS = ['overview', 'terminal', 'files', 'previews', 'network', 'checkpoin
 function useSession(sandbox: Sandbox, onState: () => void): Approval[] {
   const canJoin = useHasRole('developer')
   const [approvals, onApprovals] = useState<Approval[]>([])
-  useEffect(() => {
-    const left = new AbortController()
-    const options = { access: 'read', name: 'dashboard', ttlSeconds: TOKEN_SECONDS, signal: left.signal } as const
-    // Without a session the state still comes, by polling, which also reports what is wrong.
-    if (canJoin) sandbox.session({ ...options, onState, onApprovals }).catch(() => null)
-    return () => left.abort()
-  }, [sandbox.id])
+  const options = { access: 'read', name: 'dashboard', ttlSeconds: TOKEN_SECONDS, onState, onApprovals } as const
+  // Tried until it connects. Meanwhile the state still comes, by polling, which also reports what is wrong.
+  useQuery(sandbox.id, async (signal) => canJoin && sandbox.session({ ...options, signal }), { everyMs: () => null })
   return approvals
 }
 

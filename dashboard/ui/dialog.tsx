@@ -13,18 +13,15 @@ interface DialogButtonProps extends ButtonLook {
   children?: ComponentChildren
 }
 
-function Dialog({
-  text,
-  title,
-  submit,
-  kind,
-  onSubmit,
-  onClose,
-  children,
-}: DialogButtonProps & { onClose: () => void }): VNode {
+interface DialogProps extends DialogButtonProps {
+  result: VNode | undefined
+  onResult: (result: VNode) => void
+  onClose: () => void
+}
+
+function Dialog({ text, title, submit, kind, result, onSubmit, onResult, onClose, children }: DialogProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null)
   const titleId = useId()
-  const [result, setResult] = useState<VNode | null>(null)
   const close = (): void => dialog.current?.close()
   useLayoutEffect(() => dialog.current?.showModal(), [])
   useLayoutEffect(() => {
@@ -32,7 +29,7 @@ function Dialog({
   }, [result])
   const send = async (field: FieldReader): Promise<void> => {
     const shown = await onSubmit(field)
-    if (shown) setResult(shown)
+    if (shown) onResult(shown)
     else close()
   }
   return (
@@ -58,13 +55,21 @@ function Dialog({
 
 /** A button that asks for details, or for a confirmation, before it acts. */
 export function DialogButton(props: DialogButtonProps): VNode {
-  const [isOpen, setOpen] = useState(false)
+  // A result opens the dialog again if it was closed meanwhile, since a key is shown only once.
+  const [open, setOpen] = useState<{ result?: VNode } | null>(null)
   return (
     <>
-      <Button kind={props.kind} isSmall={props.isSmall} label={props.label} onPress={() => setOpen(true)}>
+      <Button kind={props.kind} isSmall={props.isSmall} label={props.label} onPress={() => setOpen({})}>
         {props.text}
       </Button>
-      {isOpen && <Dialog {...props} onClose={() => setOpen(false)} />}
+      {open && (
+        <Dialog
+          {...props}
+          result={open.result}
+          onResult={(result) => setOpen({ result })}
+          onClose={() => setOpen(null)}
+        />
+      )}
     </>
   )
 }

@@ -11,6 +11,7 @@ import { Card } from '../ui/page.tsx'
 import { Empty } from '../ui/states.tsx'
 import { type Column, ListTable } from '../ui/table.tsx'
 import { ItemLink } from '../ui/values.tsx'
+import { REPORT_EVERY_MS } from './periods.ts'
 
 const GROUPINGS = ['sandbox', 'day', 'run', 'label'] as const
 type Grouping = (typeof GROUPINGS)[number]
@@ -54,7 +55,7 @@ export function Breakdown({ scope }: { scope: UsageScope }): VNode {
   const list = useList(
     JSON.stringify([scope, groupBy]),
     (signal) => (isReady ? rowsOf(catnap, { ...scope, groupBy, signal }) : Promise.resolve([])),
-    15_000,
+    REPORT_EVERY_MS,
   )
   const save = async (): Promise<void> =>
     download(`usage-by-${grouping}-${scope.from}-${scope.to}.csv`, await catnap.usageCsv({ ...scope, groupBy }))

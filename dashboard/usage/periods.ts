@@ -26,3 +26,6 @@ export function scaleFor(most: number): number {
     if (top !== undefined) return top
   }
 }
+
+/** A report prices every live sandbox, and its project's creates wait meanwhile. */
+export const REPORT_EVERY_MS = 60_000

@@ -8,6 +8,7 @@ import { Field, type FieldReader } from '../ui/form.tsx'
 import { Card, Facts } from '../ui/page.tsx'
 import { Loaded, Notice } from '../ui/states.tsx'
 import { Meter } from '../ui/values.tsx'
+import { REPORT_EVERY_MS } from './periods.ts'
 
 function Spent({ spentMicroUsd, monthlySpendCapUsd, operatorCapUsd, isCapped }: Spend): VNode {
   const capUsd = Math.min(monthlySpendCapUsd ?? Infinity, operatorCapUsd ?? Infinity)
@@ -33,7 +34,7 @@ function Spent({ spentMicroUsd, monthlySpendCapUsd, operatorCapUsd, isCapped }: 
 
 export function SpendCard(): VNode {
   const { spend } = useAccount().catnap
-  const query = useQuery('spend', (signal) => spend.get({ signal }), { everyMs: 10_000 })
+  const query = useQuery('spend', (signal) => spend.get({ signal }), { everyMs: REPORT_EVERY_MS })
   const setCap = (field: FieldReader): Promise<void> =>
     spend.update({ monthlySpendCapUsd: field('cap') ? Number(field('cap')) : null }).then(query.reload)
   const button = (

@@ -9,7 +9,7 @@ import { Card, type Figure, Figures, Page } from '../ui/page.tsx'
 import { Empty, Loaded } from '../ui/states.tsx'
 import { Breakdown } from './breakdown.tsx'
 import { DailyCost, PricedThreeWays } from './charts.tsx'
-import { daysOf, PERIODS } from './periods.ts'
+import { daysOf, PERIODS, REPORT_EVERY_MS } from './periods.ts'
 import { PricesCard, SpendCard } from './spend.tsx'
 
 function figuresOf(savings: Savings, activeCpuMs: number): Figure[] {
@@ -33,7 +33,7 @@ export function UsagePage(): VNode {
   const query = useQuery(
     JSON.stringify(scope),
     (signal) => Promise.all([catnap.savings({ ...scope, signal }), catnap.usage({ ...scope, groupBy: 'day', signal })]),
-    { everyMs: 10_000 },
+    { everyMs: REPORT_EVERY_MS },
   )
   return (
     <Page
