@@ -6,8 +6,7 @@ import manifest from '../../package.json' with { type: 'json' }
 import { ROOT } from '../folders.ts'
 import { compileAgainstSdk, pack, run } from '../packing.ts'
 
-const LEFT_OUT =
-  /^(\.|test\/|bench\/|docs\/.*(?<!\.md)$|CONTRIBUTING\.md$|package-lock\.json$|vitest\.config\.ts$)|_test\.go$/
+const LEFT_OUT = /^(\.|test\/|bench\/|package-lock\.json$|vitest\.config\.ts$)|_test\.go$/
 
 const project = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), 'catnap-package-')))
 const installed = path.join(project, 'node_modules', manifest.name)
