@@ -194,7 +194,8 @@ test('stat, mkdir, move and chmod do as their namesakes', async () => {
 test('a reader never sees half of a replacement', async () => {
   const contents = ['a', 'b'].map((letter) => letter.repeat(1 << 20))
   await sandbox.files.write('swapped', contents[0])
-  const seen = sh(sandbox, 'until [ -e swaps-done ]; do md5sum <swapped; done | sort -u | wc -l')
+  const seen = sh(sandbox, 'until [ -e swaps-done ]; do md5sum <swapped; : >swaps-read; done | sort -u | wc -l')
+  await sh(sandbox, 'until [ -e swaps-read ]; do sleep 0.1; done')
   for (let round = 1; round <= 10; round++) await sandbox.files.write('swapped', contents[round % 2])
   await sandbox.files.write('swaps-done', '')
   expect(Number(await seen)).toBeLessThanOrEqual(2)
