@@ -102,7 +102,7 @@ export function testProject(platform, visitors) {
   })
 
   test('a token that arrives after its dialog was closed is still shown', async () => {
-    const { page, shows, follow, button, dialog } = await visitors.inNewProject(platform)
+    const { page, follow, button, dialog } = await visitors.inNewProject(platform)
     const closed = Promise.withResolvers()
     await follow('Hosts')
     await button('Add a host').click()
@@ -112,7 +112,7 @@ export function testProject(platform, visitors) {
     await page.keyboard.press('Escape')
     await dialog.waitFor({ state: 'detached' })
     closed.resolve()
-    await shows('catnap_join_', dialog)
+    expect(await dialog.innerText()).toContain('catnap_join_')
     await platform.catnap.hosts.remove('late')
   })
 
