@@ -7,7 +7,9 @@ import { MARKUP } from './visitor.ts'
 
 export function testSignIn(platform, visitors) {
   test('the links of `catnap up` and `catnap dashboard` sign in, and no key reaches a script or the address', async () => {
-    const { page, shows, follow, button } = await visitors.anonymous()
+    const { page, shows, follow, button, tolerates } = await visitors.anonymous()
+    // A page may ask with its old proof just as a link replaces the cookie, or signing out removes it.
+    tolerates(/status of 401/)
     const printed = await runProgram(CATNAP, ['dashboard', '--no-operator'], { env: cliEnvironment(platform) })
     await page.goto(printed.stdout.trim())
     await shows(/default\s+admin\n/)
