@@ -5,6 +5,7 @@ import { useChromium } from './chromium.ts'
 import { testAgents } from './dashboard/agents.ts'
 import { testProject } from './dashboard/project.ts'
 import { testSandboxes } from './dashboard/sandboxes.ts'
+import { testSetbacks } from './dashboard/setbacks.ts'
 import { testSignIn } from './dashboard/sign-in.ts'
 import { visitorsOf } from './dashboard/visitor.ts'
 
@@ -22,4 +23,7 @@ describe('agents', () => {
 })
 describe('a project', () => {
   testProject(platform, visitors)
+})
+describe('setbacks', () => {
+  testSetbacks(platform, visitors)
 })

@@ -101,21 +101,6 @@ export function testProject(platform, visitors) {
     await expectSound('audit')
   })
 
-  test('a token that arrives after its dialog was closed is still shown', async () => {
-    const { page, follow, button, dialog } = await visitors.inNewProject(platform)
-    const closed = Promise.withResolvers()
-    await follow('Hosts')
-    await button('Add a host').click()
-    await dialog.locator('[name=name]').fill('late')
-    await page.route('**/v1/hosts', (route) => closed.promise.then(() => route.continue()))
-    await page.keyboard.press('Enter')
-    await page.keyboard.press('Escape')
-    await dialog.waitFor({ state: 'detached' })
-    closed.resolve()
-    expect(await dialog.innerText()).toContain('catnap_join_')
-    await platform.catnap.hosts.remove('late')
-  })
-
   test('hosts are added, drained and removed', async () => {
     const { shows, follow, button, row, submit, dialog, expectSound } = await visitors.inNewProject(platform)
     await follow('Hosts')
