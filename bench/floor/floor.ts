@@ -1,7 +1,7 @@
 // What QEMU and a minimal guest need on this machine. Nothing built on them can be faster by the same means.
 import fs from 'node:fs'
 import path from 'node:path'
-import { acceleratorOptions, DEFAULT_CPU_MODELS, kernelCommandLine } from '../../hostd/vmm/qemu-arguments.ts'
+import { acceleratorArguments, DEFAULT_CPU_MODELS, kernelCommandLine } from '../../hostd/vmm/qemu-arguments.ts'
 import { PAGE_BYTES } from '../../hostd/vmm/vmm.ts'
 import type { Accelerator } from '../../protocol/sandboxes.ts'
 import { rest } from '../bench.ts'
@@ -44,7 +44,7 @@ export class Floor {
     this.#folder = folder
     this.#guest = guest
     this.#names = floorNames(kind)
-    this.#machine = ['-accel', acceleratorOptions(accelerator, 1), '-cpu', cpu]
+    this.#machine = [...acceleratorArguments(accelerator, 1), '-cpu', cpu]
     this.#commandLine = commandLine
   }
 

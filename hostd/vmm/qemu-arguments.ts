@@ -46,9 +46,12 @@ function shareOneThread(vcpus: number): boolean {
   return vcpus > os.availableParallelism()
 }
 
-export function acceleratorOptions(accelerator: Accelerator, vcpus: number): string {
-  if (accelerator === 'kvm') return 'kvm'
-  return `tcg,tb-size=64,thread=${shareOneThread(vcpus) ? 'single' : 'multi'}`
+export function acceleratorArguments(accelerator: Accelerator, vcpus: number): string[] {
+  // By default the I/O APIC is QEMU's, and hears that an interrupt has ended only when its vCPU next runs. A snapshot
+  // taken in between does not hold that news, and the device never interrupts again. KVM's own hears it at once.
+  // There is only one of those, with lines for eight virtio devices, of which seven are taken.
+  if (accelerator === 'kvm') return ['-accel', 'kvm,kernel-irqchip=on', '-M', 'ioapic2=off']
+  return ['-accel', `tcg,tb-size=64,thread=${shareOneThread(vcpus) ? 'single' : 'multi'}`]
 }
 
 export function kernelCommandLine(accelerator: Accelerator, vcpus: number, tscKhz: number): string {
@@ -88,7 +91,7 @@ export function machineArguments(spec: VmmSpec & { memoryFile: string }, tscKhz:
     // A guest that has ended stays, stopped, so that its console can be read.
     ['-no-reboot', '-no-shutdown'],
     ['-M', 'microvm,acpi=on,rtc=on,memory-backend=ram,suppress-vmdesc=on,mem-merge=off,dump-guest-core=off'],
-    ['-accel', acceleratorOptions(hardware.accelerator, size.vcpus), '-cpu', hardware.cpuModel],
+    [...acceleratorArguments(hardware.accelerator, size.vcpus), '-cpu', hardware.cpuModel],
     ['-smp', String(size.vcpus), '-m', String(size.memoryMiB)],
     ['-object', `memory-backend-file,id=ram,size=${size.memoryMiB}M,mem-path=${spec.memoryFile},share=off,reserve=off`],
     // What `xen-save-devices-state` writes has no configuration section.

@@ -48,6 +48,22 @@ test('processes, memory and files come through both tiers, again and again', asy
   expect(sandbox.info.generation).toBe(1)
 })
 
+test("every interrupt goes through KVM's own controller, and a guest saved amid them hears the next", async () => {
+  const sandbox = await create()
+  // QEMU's I/O APICs are of version 32.
+  const controllers = await sh(sandbox, 'dmesg | grep -o "IOAPIC.*version [0-9]*"', { user: 'root' })
+  expect(controllers).toMatch(/^IOAPIC\[0\].* version 17$/)
+  expect(await sh(sandbox, 'grep -c virtio /proc/interrupts')).toBe('7')
+  await sh(sandbox, 'while :; do dd if=/dev/zero of=busy bs=4K count=64 oflag=direct; done &>/dev/null &')
+  for (let round = 0; round < 20; round++) {
+    await sandbox.standby({ tier: 'disk' })
+    // The first call can be answered without an interrupt.
+    await sh(sandbox, `echo ${round} >round`)
+    expect(await readFromDisk(sandbox, 'cat round')).toBe(String(round))
+  }
+  expect((await sandbox.refresh()).generation).toBe(1)
+})
+
 test.each(['frozen', 'disk'])('after %s the clock is right, and timers have stood still and go on', async (tier) => {
   const sandbox = await create()
   const read = async () => {
